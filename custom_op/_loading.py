@@ -1,0 +1,167 @@
+"""Runs plugin files, folders and modules, each once, and keeps what each module registered.
+
+Loading registers nothing by itself: the caller absorbs the result into the registry that should see it.
+"""
+
+import hashlib
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from custom_op._scope import Registry, current_registry, use_registry
+
+ENV_PLUGIN_PATH = "ASCEND_CUSTOM_OPP_PATH"
+
+before_load: list[Callable[[], None]] = []
+"""Called before any plugin code runs, so that higher layers can prepare their import names."""
+
+_lock = threading.RLock()
+_OWN = "__plugin_registry__"
+_BROUGHT = "__plugin_imports__"
+_STAMP = "__plugin_stamp__"
+_scanned: set[Path] = set()
+
+
+def environment_paths() -> list[str]:
+    items = (item.strip() for item in os.environ.get(ENV_PLUGIN_PATH, "").split(os.pathsep))
+    return [item for item in items if item]
+
+
+def load_environment(kind: str, prefix: str) -> list[ModuleType]:
+    """Load what the environment variable lists into the current registry."""
+    modules = [module for path in environment_paths() for module in load_path(path, kind, prefix)]
+    for module in modules:
+        absorb_module(current_registry(), module)
+    return list(dict.fromkeys(modules))
+
+
+def load_path(location: str | os.PathLike[str], kind: str, prefix: str) -> list[ModuleType]:
+    """Run a `.py` file, or a folder one level deep. `kind` goes into messages and `prefix` into module names."""
+    path = Path(location).expanduser().resolve()
+    if not path.exists():
+        raise FileNotFoundError(f"python {kind} path does not exist: {location}")
+    if not path.is_dir() and Path(location).suffix != ".py":
+        raise ValueError(f"python {kind} path must be a .py file or a directory: {location}")
+    with _lock:
+        return _load_folder(path, prefix) if path.is_dir() else [_load_file(path, prefix)]
+
+
+def load_module(name: str) -> ModuleType:
+    with _lock, _recording() as recorded:
+        module = importlib.import_module(name)
+    vars(module).setdefault(_BROUGHT, recorded)
+    return module
+
+
+def absorb_module(registry: Registry, module: ModuleType) -> None:
+    """Add what a loaded module registered, with what the plugin modules that it imports did."""
+    pending, seen = [module], {module}
+    while pending:
+        names = vars(pending.pop(0))
+        for recorded in (*names.get(_BROUGHT, ()), *([names[_OWN]] if _OWN in names else ())):
+            registry.absorb(recorded)
+        # A module that an earlier plugin imported first did not run again for this one.
+        for value in list(names.values()):
+            home = value if isinstance(value, ModuleType) else sys.modules.get(_home_of(value))
+            if home is not None and home not in seen and _OWN in getattr(home, "__dict__", ()):
+                seen.add(home)
+                pending.append(home)
+
+
+def _home_of(value: object) -> str:
+    return str(getattr(value, "__module__", "")) if callable(value) else ""
+
+
+@contextmanager
+def _recording() -> Iterator[list[Registry]]:
+    # Plugin files import the layer above. Importing it first lets it add to `before_load`, and keeps a plugin
+    # file of the same name from hiding it.
+    importlib.import_module("onnx_plugin")
+    for prepare in before_load:
+        prepare()
+    recorded: list[Registry] = []
+
+    def registry_of(name: str) -> Registry:
+        names = vars(sys.modules[name]) if name in sys.modules else {}
+        registry: Registry = names.setdefault(_OWN, Registry())
+        if registry not in recorded:
+            recorded.append(registry)
+        return registry
+
+    with use_registry(registry_of):
+        yield recorded
+
+
+def _load_file(path: Path, prefix: str) -> ModuleType:
+    source = path.read_bytes()
+    stamp = hashlib.sha256(source).digest()
+    for known in list(sys.modules.values()):
+        if _comes_from(known, path) and vars(known).get(_STAMP, stamp) == stamp:
+            return known
+    digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
+    module = ModuleType(f"{prefix}{path.stem.replace('.', '_')}_{digest}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    try:
+        with _recording() as recorded:
+            exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+    except BaseException:
+        sys.modules.pop(module.__name__, None)
+        raise
+    vars(module).update({_BROUGHT: recorded, _STAMP: stamp})
+    return module
+
+
+def _comes_from(module: object, path: Path) -> bool:
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return isinstance(file, str) and file.endswith(path.name) and Path(file).resolve() == path
+
+
+def _load_folder(folder: Path, prefix: str) -> list[ModuleType]:
+    importlib.import_module("onnx_plugin")
+    entries = sorted(folder.iterdir())
+    for entry in entries:
+        _forget_namesake(entry)
+    _scanned.add(folder)
+    modules, aliases = [], []
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    try:
+        for entry in entries:
+            if entry.name.startswith(("_", ".")):
+                continue
+            if entry.suffix == ".py" and entry.is_file():
+                modules.append(_load_file(entry.resolve(), prefix))
+                if entry.stem not in sys.modules:  # a sibling that imports it must not run it again
+                    sys.modules[entry.stem] = modules[-1]
+                    aliases.append(entry.stem)
+            elif (entry / "__init__.py").is_file():
+                modules.append(_load_package(entry))
+    finally:
+        sys.path.remove(str(folder))
+        for alias in aliases:
+            sys.modules.pop(alias, None)
+    return modules
+
+
+def _load_package(folder: Path) -> ModuleType:
+    module = load_module(folder.name)
+    if not _comes_from(module, (folder / "__init__.py").resolve()):
+        raise ImportError(f"the plugin package {folder} has the name of another module; rename it")
+    return module
+
+
+def _forget_namesake(entry: Path) -> None:
+    """Two plugin folders may each hold a `common.py`; the second must not be served the first one's."""
+    file = getattr(sys.modules.get(entry.stem), "__file__", None)
+    if file is None:
+        return
+    home = Path(file).parents[1 if Path(file).name == "__init__.py" else 0]
+    if home in _scanned and home != entry.parent:
+        for name in [name for name in sys.modules if name.partition(".")[0] == entry.stem]:
+            del sys.modules[name]

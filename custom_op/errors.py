@@ -1,0 +1,54 @@
+"""The root exception, and the way an error is traced to a line of plugin code."""
+
+import inspect
+import traceback
+from pathlib import Path
+from typing import Any
+
+
+class OnnxPluginError(Exception):
+    """The root of every failure that has a message for the user."""
+
+
+class InputError(OnnxPluginError, ValueError):
+    """Bad usage, or input that cannot be read. The command exits with 2."""
+
+
+class PluginError(OnnxPluginError):
+    """A plugin or custom op did not load, raised, or broke its contract."""
+
+
+class BindingError(OnnxPluginError, TypeError):
+    """A node does not fit an op's ports, attributes or dtypes."""
+
+
+class RunError(OnnxPluginError):
+    """A model could not be run."""
+
+
+def definition_site(callback: Any) -> str:
+    """Where a function or class is defined, as `path:line`."""
+    callback = inspect.unwrap(callback)
+    if code := getattr(callback, "__code__", None):
+        return f"{code.co_filename}:{code.co_firstlineno}"
+    methods = (getattr(member, "__func__", member) for member in vars(callback).values())
+    return next((definition_site(method) for method in methods if inspect.isfunction(method)), repr(callback))
+
+
+def failure_site(error: BaseException, definition: str) -> str:
+    """The author's own line that `error` came through, as `path:line`; `definition` when it came through none."""
+    path = definition.rpartition(":")[0]
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{error.filename}:{error.lineno}"
+    lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == path]
+    return f"{path}:{lines[-1]}" if lines else definition
+
+
+def short_site(site: str) -> str:
+    """`path:line` without the folders, as reports show it."""
+    return Path(site).name
+
+
+def describe(error: BaseException) -> str:
+    """Our own errors speak for themselves; any other is named by its type."""
+    return str(error) if isinstance(error, OnnxPluginError) else f"{type(error).__name__}: {error}"

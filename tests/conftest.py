@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+_SEEDED = {"derandomize": True, "deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=15, **_SEEDED)
+settings.register_profile("thorough", max_examples=150, **_SEEDED)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def _folder(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} is not set")
+    return Path(os.environ[variable]).resolve()
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of small public models, with its manifest.json."""
+    return _folder("ONNX_PLUGIN_CORPUS")
+
+
+@pytest.fixture(scope="session")
+def full_models():
+    """The folder of full-size MiniLM models that the corpus's make_full.py writes."""
+    return _folder("ONNX_PLUGIN_FULL_MODELS")
