@@ -1,0 +1,55 @@
+"""Whole models as files and graphs: reading, weights on disk, scopes, order, opsets, functions and writing."""
+
+from converters.model.calls import function_key, local_functions
+from converters.model.copying import Progress
+from converters.model.functions import inline_functions
+from converters.model.names import node_label
+from converters.model.opsets import NEWEST_RUNNABLE, find_schema, is_standard, opset_versions, origin_type, plain_domain
+from converters.model.order import sort_nodes
+from converters.model.reading import read_model
+from converters.model.scopes import (
+    all_names,
+    free_names,
+    initializer_names,
+    local_names,
+    node_reads,
+    subgraphs,
+    walk_nodes,
+)
+from converters.model.tensors import byte_size, walk_tensors
+from converters.model.weights import Model, Weights, is_reference, load_tensor, materialize, point_at
+from converters.model.writing import Staged, Written, stage
+
+__all__ = [
+    "NEWEST_RUNNABLE",
+    "Model",
+    "Progress",
+    "Staged",
+    "Weights",
+    "Written",
+    "all_names",
+    "byte_size",
+    "find_schema",
+    "free_names",
+    "function_key",
+    "initializer_names",
+    "inline_functions",
+    "is_reference",
+    "is_standard",
+    "load_tensor",
+    "local_functions",
+    "local_names",
+    "materialize",
+    "node_label",
+    "node_reads",
+    "opset_versions",
+    "origin_type",
+    "plain_domain",
+    "point_at",
+    "read_model",
+    "sort_nodes",
+    "stage",
+    "subgraphs",
+    "walk_nodes",
+    "walk_tensors",
+]

@@ -1,0 +1,72 @@
+"""Writing pieces to a file at constant memory."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from io import FileIO
+
+from converters.model.layout import Piece, length_of
+from converters.model.weights import Span
+
+Progress = Callable[[str, int, int], None]
+
+_CHUNK = 16 << 20
+_BUFFER = 1 << 20
+
+
+def write_pieces(file: FileIO, pieces: list[Piece], label: str, progress: Progress | None) -> None:
+    """Writes the pieces to an empty file, and syncs it."""
+    writer = _Writer(file, sum(map(length_of, pieces)), label, progress)
+    for piece in pieces:
+        if isinstance(piece, Span):
+            writer.copy(piece)
+        else:
+            writer.write(piece)
+    os.fsync(file.fileno())
+    writer.report()
+
+
+class _Writer:
+    def __init__(self, file: FileIO, total: int, label: str, progress: Progress | None) -> None:
+        self._file = file
+        self._total = total
+        self._label = label
+        self._progress = progress
+        self._done = self._flushed = 0
+        self._in_kernel = hasattr(os, "copy_file_range")
+        self.report()
+
+    def report(self) -> None:
+        if self._progress:
+            self._progress(self._label, self._done, self._total)
+
+    def write(self, data: bytes | memoryview) -> None:
+        view = memoryview(data)
+        while view:
+            count = self._file.write(view[:_CHUNK])
+            view = view[count:]
+            self._advance(count)
+
+    def copy(self, span: Span) -> None:
+        source, offset, end = span.source, span.offset, span.offset + span.length
+        with source.opened() as origin:
+            while self._in_kernel and offset < end:
+                try:
+                    count = os.copy_file_range(origin.fileno(), self._file.fileno(), min(_CHUNK, end - offset), offset)
+                except OSError:
+                    count = 0  # Not every pair of file systems can. A real fault comes again from the plain copy.
+                self._in_kernel = count > 0
+                offset += count
+                self._advance(count)
+        for start in range(offset, end, _BUFFER):
+            self.write(source.read(start, min(_BUFFER, end - start)).data)
+
+    def _advance(self, count: int) -> None:
+        self._done += count
+        if self._done - self._flushed >= _CHUNK:
+            if hasattr(os, "posix_fadvise"):
+                # This starts the disk on what is written so far, so that the final sync has little left to wait for.
+                with suppress(OSError):
+                    os.posix_fadvise(self._file.fileno(), self._flushed, _CHUNK, os.POSIX_FADV_DONTNEED)
+            self._flushed += _CHUNK
+            self.report()

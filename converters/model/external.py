@@ -1,0 +1,130 @@
+"""External data: finding each tensor's file without leaving the model's folder."""
+
+import os
+import posixpath
+import re
+from pathlib import Path, PureWindowsPath
+
+from onnx import ModelProto, TensorProto
+
+from converters.model.diagnosis import is_lfs_pointer
+from converters.model.source import Source, open_regular
+from converters.model.tensors import byte_size, walk_tensors
+from converters.model.weights import Span, Weights, external_entries, is_reference
+from custom_op.errors import InputError
+
+_CACHED_REPOSITORY = re.compile(r"(model|dataset|space|kernel)s--.+")
+_MAX_LINKS = 40
+_VALUE_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
+
+
+class _UnavailableError(InputError):
+    """The model is sound, but the data is not there."""
+
+
+def attach_external_data(proto: ModelProto, path: Path, weights: Weights, *, need_weights: bool) -> None:
+    """Turns the external tensors of the model at `path` into references."""
+    files = _DataFiles(path, weights)
+    for tensor in walk_tensors(proto):
+        if is_reference(tensor) and not weights.knows(tensor):
+            try:
+                weights.refer(tensor, files.span(tensor))
+            except _UnavailableError as error:
+                if need_weights:
+                    raise
+                weights.refer_to_fault(tensor, str(error))
+            clear_values(tensor)
+
+
+def clear_values(tensor: TensorProto) -> None:
+    """Removes the numbers that a tensor holds inline."""
+    for field in _VALUE_FIELDS:
+        tensor.ClearField(field)  # type: ignore[arg-type]
+
+
+class _DataFiles:
+    def __init__(self, model: Path, weights: Weights) -> None:
+        self._weights = weights
+        self._folders = _model_folders(model)
+        self._roots = [*self._folders, *filter(None, map(_cached_repository, self._folders))]
+        self._opened: dict[str, Source] = {}
+
+    def span(self, tensor: TensorProto) -> Span:
+        entries = external_entries(tensor)
+        location = entries.get("location", "")
+        if not location or not isinstance(location, str) or "\0" in location:
+            raise InputError(f"tensor '{tensor.name}' is marked as external data, but has no usable location")
+        needed = byte_size(tensor)
+        if needed is None:
+            raise InputError(f"external tensor '{tensor.name}' has a type or shape that raw data cannot have")
+        # Like onnxruntime, take a length that is missing or zero from the shape.
+        offset, length = _number(tensor, entries, "offset"), _number(tensor, entries, "length") or needed
+        if location not in self._opened:
+            self._opened[location] = self._open(location, tensor)
+        source = self._opened[location]
+        if length != needed:
+            raise InputError(
+                f"external data of tensor '{tensor.name}' in '{location}' is too {'short' if length < needed else 'long'}"
+                f": its length is {length:,} bytes, but its type and shape take {needed:,}"
+            )
+        if offset + length > source.size:
+            raise _UnavailableError(
+                f"external data file '{location}' is too short (truncated?): it has {source.size:,} bytes, "
+                f"but tensor '{tensor.name}' ends at byte {offset + length:,}; download or copy it again"
+            )
+        return Span(source, offset, length)
+
+    def _open(self, location: str, tensor: TensorProto) -> Source:
+        relative = posixpath.normpath(location.replace("\\", "/"))
+        outside = f"external data location '{location}' of tensor '{tensor.name}' is outside the model's folder"
+        if PureWindowsPath(relative).anchor:
+            raise InputError(f"{outside}: it is an absolute path")
+        if relative.split("/")[0] == "..":
+            raise InputError(f"{outside}: it leaves through '..'")
+        candidates = [folder / relative for folder in self._folders]
+        path = next(filter(os.path.lexists, candidates), candidates[0])
+        real = Path(os.path.realpath(path))
+        if not any(map(real.is_relative_to, self._roots)):
+            raise InputError(
+                f"{outside}: a symbolic link leads to '{real}'; copy or hard-link the file beside the model"
+            )
+        self._weights.data_files.setdefault(path, None)
+        try:
+            with open_regular(real) as file:
+                source = Source(real, file)
+                pointer = source.size < 1024 and is_lfs_pointer(file.readall())
+        except FileNotFoundError as error:
+            raise _UnavailableError(f"external data file '{location}' is missing: expected it at '{path}'") from error
+        except OSError as error:
+            raise _UnavailableError(f"cannot read external data file '{path}': {error.strerror}") from error
+        if pointer:
+            raise _UnavailableError(
+                f"external data file '{location}' is a Git LFS pointer; fetch it with `git lfs pull`"
+            )
+        source.settle()
+        self._weights.data_files[path] = source
+        return source
+
+
+def _number(tensor: TensorProto, entries: dict[str, str], key: str) -> int:
+    text = entries.get(key) or "0"
+    if not isinstance(text, str) or not re.fullmatch(r"\s*\+?[0-9]{1,20}\s*", text):
+        raise InputError(f"external data of tensor '{tensor.name}' has the invalid {key} {text[:40]!r}")
+    return int(text)
+
+
+def _model_folders(model: Path) -> list[Path]:
+    """The folder that the model was named in and, if it is a link, each folder on the way to the file itself."""
+    folders = [Path(os.path.realpath(model.parent))]
+    while model.is_symlink() and len(folders) < _MAX_LINKS:
+        model = folders[-1] / model.readlink()
+        folders.append(Path(os.path.realpath(model.parent)))
+    return folders
+
+
+def _cached_repository(folder: Path) -> Path | None:
+    """The Hugging Face repository cache that `folder` is a snapshot of, or lies in one of."""
+    for parent in folder.parents:
+        if parent.name == "snapshots" and _CACHED_REPOSITORY.fullmatch(parent.parent.name):
+            return parent.parent
+    return None

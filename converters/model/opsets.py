@@ -1,0 +1,49 @@
+"""Opset imports, and what they make of a node."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import onnx
+from onnx import FunctionProto, ModelProto, NodeProto
+
+NEWEST_RUNNABLE = 28
+
+
+class _Versions(dict[str, int]):
+    """Indexing answers for any domain; `in`, `get` and iteration see only the imported ones."""
+
+    def __missing__(self, domain: str) -> int:
+        if domain == "ai.onnx":
+            return self[""]
+        return 1 if domain else NEWEST_RUNNABLE
+
+
+def plain_domain(domain: str) -> str:
+    """The default domain has two spellings; this gives the empty one."""
+    return "" if domain == "ai.onnx" else domain
+
+
+def opset_versions(proto: ModelProto | FunctionProto) -> Mapping[str, int]:
+    """The version of each domain, "" being the default one. The last of repeated imports wins, as in onnxruntime."""
+    return _Versions((plain_domain(entry.domain), entry.version) for entry in proto.opset_import)
+
+
+def origin_type(node: NodeProto, versions: Mapping[str, int]) -> str:
+    """`domain::opset::op_type`, the key by which plugins claim nodes."""
+    domain = plain_domain(node.domain)
+    return f"{domain or 'ai.onnx'}::{versions[domain]}::{node.op_type}"
+
+
+def is_standard(node: NodeProto, versions: Mapping[str, int]) -> bool:
+    """Whether ONNX itself defines the node's op at the imported version."""
+    domain = plain_domain(node.domain)
+    return find_schema(node.op_type, versions[domain], domain) is not None
+
+
+@lru_cache(maxsize=4096)
+def find_schema(op_type: str, version: int, domain: str = "") -> onnx.defs.OpSchema | None:
+    """ONNX's definition of an op at a version, if it has one."""
+    try:
+        return onnx.defs.get_schema(op_type, max(0, min(version, 2**31 - 1)), domain)
+    except onnx.defs.SchemaError:
+        return None

@@ -1,0 +1,117 @@
+"""Topological order, and the faults that leave a graph without one."""
+
+import heapq
+from collections import Counter
+
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+
+from converters.model.limits import check_nesting
+from converters.model.names import node_label
+from converters.model.scopes import initializer_names, subgraphs
+from custom_op.errors import InputError
+
+# Each name that a graph takes from outside, with the node that reads it (None: it is an output of the graph).
+_Reads = dict[str, NodeProto | None]
+
+
+def sort_nodes(proto: ModelProto) -> bool:
+    """Sorts the graph, its subgraphs and the local functions in place, and says whether any node moved.
+
+    Nodes that are free to keep their order do. A cycle, an undefined value or one defined twice is an `InputError`.
+    """
+    sorter = _Sorter()
+    _refuse_undefined(sorter.graph(proto.graph, 0), "")
+    for function in proto.functions:
+        _refuse_repeats(function.input[:], f"input of function '{function.name}'")
+        free = sorter.body(function, function.input[:], function.output[:], 0)
+        _refuse_undefined(free, f" in function '{function.name}'")
+    return sorter.changed
+
+
+def _refuse_undefined(free: _Reads, where: str) -> None:
+    for name, node in free.items():
+        role = "an output of the graph" if node is None else f"read by node '{node_label(node)}'"
+        raise InputError(
+            f"value '{name}'{where} is undefined: it is {role}, but no input, initializer or node gives it"
+        )
+
+
+def _refuse_repeats(names: list[str], role: str) -> None:
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise InputError(f"value '{name}' is defined twice: more than one {role} has that name")
+
+
+class _Sorter:
+    def __init__(self) -> None:
+        self.changed = False
+
+    def graph(self, graph: GraphProto, depth: int) -> _Reads:
+        check_nesting(depth)
+        inputs, initializers = [value.name for value in graph.input], initializer_names(graph)
+        _refuse_repeats(inputs, "graph input")
+        _refuse_repeats(initializers, "initializer")
+        return self.body(graph, inputs + initializers, [value.name for value in graph.output], depth)
+
+    def body(self, body: GraphProto | FunctionProto, given: list[str], outputs: list[str], depth: int) -> _Reads:
+        """One pass checks the definitions and notes each read that comes before its value; a sorted graph has none."""
+        producers = dict.fromkeys(["", *given], -1)
+        early: _Reads = {}
+        captured: dict[int, _Reads] = {}
+        for index, node in enumerate(body.node):
+            for name in node.input[:]:
+                if name not in producers:
+                    early.setdefault(name, node)
+            if node.attribute:
+                for subgraph in subgraphs(node):
+                    for name, reader in self.graph(subgraph, depth + 1).items():
+                        captured.setdefault(index, {})[name] = reader
+                        if name not in producers:
+                            early.setdefault(name, reader)
+            for name in node.output[:]:
+                if name not in producers:
+                    producers[name] = index
+                elif name:
+                    first = producers[name]
+                    other = "an input or initializer" if first < 0 else f"node '{node_label(body.node[first])}'"
+                    raise InputError(f"value '{name}' is defined twice: by {other} and by node '{node_label(node)}'")
+        if any(name in producers for name in early):
+            _reorder(body, producers, captured)
+            self.changed = True
+        return {name: node for name, node in (dict.fromkeys(outputs) | early).items() if name not in producers}
+
+
+def _reorder(body: GraphProto | FunctionProto, producers: dict[str, int], captured: dict[int, _Reads]) -> None:
+    nodes = body.node[:]
+    waits_for = [
+        {producers.get(name, -1) for name in (*node.input[:], *captured.get(index, ()))} - {-1}
+        for index, node in enumerate(nodes)
+    ]
+    consumers: list[list[int]] = [[] for _ in nodes]
+    for index, sources in enumerate(waits_for):
+        for source in sources:
+            consumers[source].append(index)
+    ready = [index for index, sources in enumerate(waits_for) if not sources]
+    order = []
+    while ready:
+        index = heapq.heappop(ready)
+        order.append(nodes[index])
+        for consumer in consumers[index]:
+            waits_for[consumer].remove(index)
+            if not waits_for[consumer]:
+                heapq.heappush(ready, consumer)
+    if len(order) < len(nodes):
+        raise InputError(f"the graph has a cycle: {_describe_cycle(nodes, waits_for)}")
+    del body.node[:]
+    body.node.extend(order)
+
+
+def _describe_cycle(nodes: list[NodeProto], waits_for: list[set[int]]) -> str:
+    """Every node that still waits leads upstream into a cycle."""
+    index = next(index for index, sources in enumerate(waits_for) if sources)
+    steps: dict[int, int] = {}
+    while index not in steps:
+        steps[index] = len(steps)
+        index = min(waits_for[index])
+    labels = [f"'{node_label(nodes[member])}'" for member in (index, *reversed(list(steps)[steps[index] :]))]
+    return " -> ".join(labels if len(labels) <= 8 else [*labels[:6], "...", labels[-1]])
