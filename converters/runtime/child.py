@@ -1,0 +1,79 @@
+"""The parent's end of the process in which an isolated onnxruntime lives."""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from pathlib import Path
+from typing import IO, Any, cast
+
+from custom_op.errors import RunError
+
+
+class RuntimeCrash(RunError):
+    """onnxruntime ended its process. The next call gets a new one."""
+
+
+class Child:
+    """Answers `serve` as `worker.Host` does. Creating it does not wait for the process to start."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._owner = os.getpid()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the process)
+        # A script, not multiprocessing: that would run the user's main module again.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C is the parent's to handle
+        )
+        self.stop = weakref.finalize(self, _stop, self._process, self._log, self._owner)
+
+    @property
+    def alive(self) -> bool:
+        # A forked process must not talk on its parent's pipes.
+        return self.stop.alive and self._owner == os.getpid()
+
+    def serve(self, *request: Any) -> tuple[bool, Any]:
+        requests, replies = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
+        with self._lock:
+            if not self.alive:
+                raise RuntimeCrash("onnxruntime's process has ended")
+            try:
+                pickle.dump(request, requests, protocol=5)
+                requests.flush()
+                return cast(tuple[bool, Any], pickle.load(replies))
+            except (OSError, EOFError, pickle.UnpicklingError):
+                cause = self._cause_of_death()
+                self.stop()
+                raise RuntimeCrash(f"onnxruntime crashed ({cause})") from None
+            except BaseException:
+                self.stop()  # half a message is in the pipe
+                raise
+
+    def _cause_of_death(self) -> str:
+        try:
+            code = self._process.wait(timeout=10)
+        except subprocess.TimeoutExpired:
+            return "it stopped answering"
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 400))
+        last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+        return ": ".join([(signal.strsignal(-code) if code < 0 else None) or f"exit code {code}", *last_words])
+
+
+def _stop(process: "subprocess.Popen[bytes]", log: IO[bytes], owner: int) -> None:
+    if owner != os.getpid():
+        return
+    process.kill()
+    process.wait()
+    for stream in (process.stdin, process.stdout, log):
+        with contextlib.suppress(OSError):
+            cast(IO[bytes], stream).close()

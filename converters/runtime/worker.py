@@ -1,0 +1,116 @@
+"""The only code that touches onnxruntime. It is imported, or run as a script to be the isolated child.
+
+It imports numpy and onnxruntime alone: onnx and ml_dtypes would triple the child's start-up. A tensor whose dtype
+numpy lacks therefore travels as a tuple of its ONNX element type, its shape and its packed bytes.
+"""
+
+import ctypes
+import os
+import pickle
+import queue
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any, BinaryIO
+
+import onnxruntime
+
+_SILENT = 4
+_FIRST_PACKED_TYPE = 16
+
+
+class Host:
+    """Sessions by number."""
+
+    def __init__(self) -> None:
+        self._sessions: dict[int, Any] = {}
+        self._quiet = onnxruntime.RunOptions()
+        self._quiet.log_severity_level = _SILENT
+
+    def open(
+        self, key: int, model: bytes, folder: str | None, libraries: Sequence[str], optimize: bool
+    ) -> dict[str, str]:
+        """Load a model, and tell the type of each output."""
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _SILENT
+        if not optimize:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # Sessions take turns. An idle one must hold neither a core nor the memory of its last run.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.enable_cpu_mem_arena = False
+        if folder is not None:
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        for library in libraries:
+            options.register_custom_ops_library(library)
+        session = onnxruntime.InferenceSession(
+            model, options, providers=["CPUExecutionProvider"], enable_fallback=False, read_config_from_model=False
+        )
+        self._sessions[key] = session
+        return {output.name: output.type for output in session.get_outputs()}
+
+    def run(self, key: int, names: list[str], feeds: dict[str, Any], packed_outputs: bool) -> list[Any]:
+        session = self._sessions[key]
+        feeds = {name: _from_packed(*value) if isinstance(value, tuple) else value for name, value in feeds.items()}
+        if not packed_outputs:
+            return list(session.run(names, feeds, self._quiet))
+        for name, value in feeds.items():
+            if not isinstance(value, onnxruntime.OrtValue):
+                feeds[name] = onnxruntime.OrtValue.ortvalue_from_numpy(value)
+        return [_fetch(value) for value in session.run_with_ort_values(names, feeds, self._quiet)]
+
+    def close(self, keys: Sequence[int]) -> None:
+        for key in keys:
+            self._sessions.pop(key, None)
+
+    def serve(self, method: str, *arguments: Any) -> tuple[bool, Any]:
+        """Whether the call succeeded, and its result or message. onnxruntime's exceptions share no base class."""
+        try:
+            return True, getattr(self, method)(*arguments)
+        except Exception as error:
+            return False, str(error) or type(error).__name__
+
+
+def _from_packed(element_type: int, shape: Sequence[int], data: bytes) -> Any:
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(shape), element_type)
+    if value.tensor_size_in_bytes() != len(data):
+        raise ValueError(f"{len(data)} bytes do not fill a {value.data_type()} of shape {list(shape)}")
+    if data:
+        ctypes.memmove(value.data_ptr(), data, len(data))
+    return value
+
+
+def _fetch(value: Any) -> Any:
+    if value.element_type() < _FIRST_PACKED_TYPE:
+        return value.numpy().copy()
+    size = value.tensor_size_in_bytes()
+    data = bytes((ctypes.c_char * size).from_address(value.data_ptr())) if size else b""
+    return value.element_type(), tuple(value.shape()), data
+
+
+def _listen(pipe: BinaryIO, requests: "queue.SimpleQueue[Any]") -> None:
+    """The pipe closes when the parent ends, however it ends. This thread sees that even while a model runs."""
+    try:
+        while True:
+            requests.put(pickle.load(pipe))
+    finally:
+        os._exit(0)
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a vendor's library may print
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    onnxruntime.set_default_logger_severity(_SILENT)
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(os.fdopen(os.dup(0), "rb"), requests), daemon=True).start()
+    host = Host()
+    while True:
+        pickle.dump(host.serve(*requests.get()), replies, protocol=5)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    main()
