@@ -1,0 +1,74 @@
+"""`numpy_kernel`: a kernel as a function from arrays to arrays."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from custom_op._signatures import POSITIONAL
+from custom_op.context import get_execute_ctx
+from custom_op.dtypes import DataType
+from custom_op.registry import register_op_impl
+from custom_op.shapes import StorageFormat, StorageShape
+from custom_op.tensors import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def numpy_kernel(*, op_type: str) -> Callable[[F], F]:
+    """Inputs come by position (None if absent, a dynamic port as `*xs` or a list) and attributes by keyword.
+
+    The function returns its output, or a tuple of them.
+    """
+    register = register_op_impl(op_type=op_type)
+
+    def decorate(function: F) -> F:
+        if not inspect.isfunction(function):
+            raise TypeError(f"numpy_kernel expects a Python function, not {function!r}")
+        signature = inspect.signature(function)
+
+        def execute(self: object, /, *ports: Any, **attrs: Any) -> None:
+            inputs = _arguments(signature, [_arrays(port) for port in ports])
+            result = function(*inputs, **{name: _arrays(value) for name, value in attrs.items()})
+            for index, output in enumerate(_flat(result)):
+                if output is not None:
+                    _store(index, np.asarray(output))
+
+        members = {"execute": execute, "__module__": function.__module__, "__numpy_kernel__": staticmethod(function)}
+        cls = register(type(function.__name__, (), members))
+        vars(function)["__ge_op_impl_descriptor__"] = vars(cls)["__ge_op_impl_descriptor__"]
+        return function
+
+    return decorate
+
+
+def _arrays(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_arrays(item) for item in value]
+    return value.numpy() if isinstance(value, Tensor) else value
+
+
+def _arguments(signature: inspect.Signature, ports: Sequence[Any]) -> list[Any]:
+    """A dynamic port stays a list where it has a parameter of its own, and is spread otherwise."""
+    kinds = [parameter.kind for parameter in signature.parameters.values()]
+    named = sum(kind in POSITIONAL for kind in kinds)
+    variadic = inspect.Parameter.VAR_POSITIONAL in kinds
+    lists = min(named, len(ports) - 1) if variadic else named if named <= len(ports) else 0
+    arguments = [*ports[: max(lists, 0)], *_flat(ports[max(lists, 0) :])]
+    while not variadic and len(arguments) > named and arguments[-1] is None:
+        arguments.pop()
+    return arguments
+
+
+def _flat(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _flat(item)
+    else:
+        yield value
+
+
+def _store(index: int, array: np.ndarray) -> None:
+    shape, data_type = StorageShape(array.shape), DataType.from_numpy(array.dtype)
+    get_execute_ctx().malloc_output_tensor(index, shape, StorageFormat(), data_type).numpy()[...] = array

@@ -1,0 +1,254 @@
+"""A custom op as the engine uses it: canonical IR, inference and kernel, found by name."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from custom_op import _bridge, library
+from custom_op._scope import Registry
+from custom_op.backends import OpBackend, kernels_of
+from custom_op.context import EagerOpExecutionContext, HostCpuOpExecutionContext
+from custom_op.dtypes import DataType
+from custom_op.errors import BindingError, PluginError, RunError, definition_site, describe, failure_site
+from custom_op.headers import HeaderTable, add_headers
+from custom_op.inference import InferMetaContext, run_inference
+from custom_op.ir import CanonicalOp, Layout, Port, TensorType, slot_name, slots
+from custom_op.proto import OpProtoDescriptor, ProtoTable
+from custom_op.registry import ImplTable, OpImplDescriptor
+from custom_op.shapes import from_dims, to_dims
+from custom_op.tensors import TensorDesc
+
+__all__ = ["CustomOp", "add_headers", "find_op", "find_stored_op", "list_ops"]
+
+
+class CustomOp:
+    """Inputs and outputs are flat, in port order, with None for an absent optional input.
+
+    Errors name the op and the plugin's line; naming the node is left to the caller.
+    """
+
+    def __init__(
+        self, ir: CanonicalOp, site: str, rule: OpProtoDescriptor | None, kernel: OpImplDescriptor | None
+    ) -> None:
+        self.ir = ir
+        self.site = site
+        self.has_inference = rule is not None
+        self.has_kernel = kernel is not None and bool(kernels_of(kernel.cls))
+        self.kernel_site = None if kernel is None else kernel.site
+        self._rule = rule
+        # A rule for a header's op has its own names for the ports, and may leave out attributes.
+        self._rule_ir = ir if rule is None or ir.origin != "header" else rule.canonical()
+        self._kernel = kernel
+        self._instance: object = None
+        self._lock = threading.Lock()
+        self._ir_meta = {
+            "op_type": ir.op_type,
+            "inputs": [{"name": port.name, "kind": int(port.kind)} for port in ir.inputs],
+            "attrs": [{"name": attr.name, "type": attr.type} for attr in ir.attrs],
+            "outputs": [{"name": port.name, "kind": int(port.kind)} for port in ir.outputs],
+        }
+
+    def infer(
+        self,
+        inputs: Sequence[TensorType | None],
+        attrs: Mapping[str, Any],
+        layout: Layout,
+        *,
+        constant: Callable[[int], np.ndarray | None] = lambda _: None,
+        node_name: str = "",
+    ) -> list[TensorType]:
+        """Checks the inputs too. With no rule, shapes are unknown, and dtypes too unless the ports fix them."""
+        symbols = self.ir.check_inputs(inputs, layout)
+        attrs = self.ir.bind_attrs(attrs)
+        outputs = list(slots(self.ir.outputs, layout.outputs))
+        if self._rule is None:
+            return [TensorType(_fixed_dtype(port, symbols), None) for port, _ in outputs]
+        descs = [None if value is None else self._desc(value) for value in inputs]
+        attrs = {attr.name: attrs[attr.name] for attr in self._rule_ir.attrs}
+        try:
+            context = InferMetaContext(self._rule_ir, descs, attrs, layout, constant, node_name)
+            results = [_tensor_type(desc) for desc in run_inference(self._rule.infer_func, context)]
+            for (port, index), result in zip(outputs, results, strict=True):
+                if not port.accepts(result.dtype):
+                    raise TypeError(f"output {slot_name(port, index)} cannot be {result.dtype}")
+        except Exception as error:
+            if self.ir.origin == "library":
+                raise BindingError(f"{self.ir.op_type}: {error}") from error
+            site = failure_site(error, definition_site(self._rule.infer_func))
+            raise PluginError(f"the inference of {self.ir.op_type} failed at {site}: {describe(error)}") from error
+        return results
+
+    def run(
+        self, inputs: Sequence[np.ndarray | None], attrs: Mapping[str, Any], layout: Layout, *, node_name: str = ""
+    ) -> list[np.ndarray]:
+        """The outputs are checked against inference, and share no memory with the inputs."""
+        op_type = self.ir.op_type
+        if self._kernel is None or not self.has_kernel:
+            raise RunError(
+                f"the custom op {op_type} has no kernel; write one with @numpy_kernel(op_type={op_type!r}) "
+                "and pass its file with --plugins"
+            )
+        if not all(isinstance(array, np.ndarray | np.generic | None) for array in inputs):
+            raise BindingError(f"{op_type} takes only tensors, not sequences or maps")
+        types = [None if array is None else TensorType(_dtype_of(array), array.shape) for array in inputs]
+        expected = self.infer(types, attrs, layout, constant=inputs.__getitem__, node_name=node_name)
+        outputs = self._execute(self._kernel, inputs, self.ir.bind_attrs(attrs), layout)
+        checked = []
+        for (port, index), output, wanted in zip(
+            slots(self.ir.outputs, layout.outputs), outputs, expected, strict=True
+        ):
+            where = f"the kernel of {op_type} at {self.kernel_site}"
+            if output is None:
+                raise PluginError(f"{where} did not produce the output {slot_name(port, index)}")
+            if not port.accepts(output.dtype) or not _agrees(output, wanted):
+                shape = "" if wanted.shape is None else f" {to_dims(wanted.shape)}"
+                dtype = (
+                    wanted.dtype if wanted.dtype is not None else " or ".join(map(str, port.dtypes or ["any dtype"]))
+                )
+                raise PluginError(
+                    f"{where} produced {output.dtype} {list(output.shape)} for the output {slot_name(port, index)}, "
+                    f"but its inference gives {dtype}{shape}"
+                )
+            checked.append(output)
+        return checked
+
+    def _execute(
+        self, kernel: OpImplDescriptor, inputs: Sequence[np.ndarray | None], attrs: Mapping[str, Any], layout: Layout
+    ) -> list[np.ndarray | None]:
+        host = OpBackend.HOST in kernels_of(kernel.cls)
+        try:
+            with self._lock:
+                if self._instance is None:
+                    kernel.validate(self._ir_meta)
+                    self._instance = kernel.cls()
+            context = (HostCpuOpExecutionContext if host else EagerOpExecutionContext)(self.ir, inputs, attrs, layout)
+            try:
+                _bridge.execute(self._instance, None, self._ir_meta, context)
+            finally:
+                context._invalidate()
+        except Exception as error:
+            site = failure_site(error, kernel.site)
+            raise PluginError(f"the kernel of {self.ir.op_type} failed at {site}: {describe(error)}") from error
+        return context._results()
+
+    def _desc(self, value: TensorType) -> TensorDesc:
+        try:
+            data_type = DataType.DT_UNDEFINED if value.dtype is None else DataType.from_numpy(value.dtype)
+        except ValueError as error:
+            raise BindingError(f"{self.ir.op_type} cannot take a {value.dtype} input: {error}") from error
+        return TensorDesc(to_dims(value.shape), data_type)
+
+
+def find_op(op_type: str, registry: Registry) -> CustomOp | None:
+    """The user's `register_op`, then a header's op, then the library's."""
+    rule = registry.table(ProtoTable).by_type.get(op_type)
+    kernel = registry.table(ImplTable).by_type.get(op_type)
+    header = registry.table(HeaderTable).by_type.get(op_type)
+    if header is not None and (rule is None or _is_rule_for(rule, header.ir)):
+        return CustomOp(_with_rule(header.ir, rule), header.site, rule, kernel)
+    if rule is not None:
+        return CustomOp(rule.canonical(), definition_site(rule.infer_func), rule, kernel)
+    return _library_op(op_type, registry)
+
+
+def find_stored_op(ir: CanonicalOp, registry: Registry) -> CustomOp:
+    """The op of a node read from a file. Without its plugin it has no inference and no kernel."""
+    rule = registry.table(ProtoTable).by_type.get(ir.op_type)
+    kernel = registry.table(ImplTable).by_type.get(ir.op_type)
+    if ir.origin == "library":
+        found = _library_op(ir.op_type, registry) or CustomOp(ir, "the model", None, None)
+    elif rule is None or (ir.origin == "header" and _is_rule_for(rule, ir)):
+        found = CustomOp(_with_rule(ir, rule), "the model", rule, kernel)
+    else:
+        found = CustomOp(rule.canonical(), definition_site(rule.infer_func), rule, kernel)
+    stored, now = ([port.name for port in op.inputs] for op in (ir, found.ir))
+    moved = any(old != new and old in now for old, new in zip(stored, now, strict=False))
+    if moved or _kinds(found.ir) != _kinds(ir) or _typed_attrs(found.ir) != _typed_attrs(ir):
+        raise PluginError(
+            f"the model stores {_signature(ir)}, but {found.site} defines {_signature(found.ir)}; "
+            "convert the original model again, or load the plugin that it was converted with"
+        )
+    return found
+
+
+def list_ops(registry: Registry) -> list[CustomOp]:
+    """What each name resolves to, sorted by name."""
+    names = {*registry.table(ProtoTable).by_type, *registry.table(HeaderTable).by_type}
+    names |= set(library.REGISTRY.table(ProtoTable).by_type)
+    return [op for name in sorted(names) if (op := find_op(name, registry))]
+
+
+def _library_op(op_type: str, registry: Registry) -> CustomOp | None:
+    if (rule := library.REGISTRY.table(ProtoTable).by_type.get(op_type)) is None:
+        return None
+    kernel = library.REGISTRY.table(ImplTable).by_type[op_type]
+    # A user's kernel with no prototype of its own can only be meant for the library's.
+    if op_type not in registry.table(ProtoTable).by_type and op_type not in registry.table(HeaderTable).by_type:
+        kernel = registry.table(ImplTable).by_type.get(op_type, kernel)
+    return CustomOp(rule.canonical("library"), definition_site(rule.infer_func), rule, kernel)
+
+
+def _is_rule_for(rule: OpProtoDescriptor, header: CanonicalOp) -> bool:
+    """A `register_op` with a header's ports, and no attribute of its own, adds a shape rule to the header's op."""
+    own = rule.canonical()
+    return _kinds(own) == _kinds(header) and _typed_attrs(own) <= _typed_attrs(header)
+
+
+def _with_rule(header: CanonicalOp, rule: OpProtoDescriptor | None) -> CanonicalOp:
+    """The rule's defaults and dtypes are laid over the header's."""
+    if rule is None:
+        return header
+
+    def ports(theirs: Sequence[Port], ours: Sequence[Port]) -> tuple[Port, ...]:
+        pairs = zip(theirs, ours, strict=True)
+        return tuple(port if own.dtypes is None else replace(port, dtypes=own.dtypes) for port, own in pairs)
+
+    own = rule.canonical()
+    defaults = {attr.name: attr for attr in own.attrs if not attr.is_required}
+    attrs = tuple(defaults.get(attr.name, attr) for attr in header.attrs)
+    return replace(
+        header, inputs=ports(header.inputs, own.inputs), outputs=ports(header.outputs, own.outputs), attrs=attrs
+    )
+
+
+def _kinds(ir: CanonicalOp) -> tuple[list[int], list[int]]:
+    return [port.kind for port in ir.inputs], [port.kind for port in ir.outputs]
+
+
+def _typed_attrs(ir: CanonicalOp) -> set[tuple[str, str]]:
+    return {(attr.name, attr.type) for attr in ir.attrs}
+
+
+def _signature(ir: CanonicalOp) -> str:
+    def names(ports: Sequence[Port]) -> list[str]:
+        return [port.name + ("..." if port.is_dynamic else "?" if port.is_optional else "") for port in ports]
+
+    parameters = names(ir.inputs) + [f"{attr.name}: {attr.type}" for attr in ir.attrs]
+    return f"{ir.op_type}({', '.join(parameters)}) -> ({', '.join(names(ir.outputs))})"
+
+
+def _fixed_dtype(port: Port, symbols: Mapping[str, np.dtype[Any]]) -> np.dtype[Any] | None:
+    if port.symbol is not None and port.symbol in symbols:
+        return symbols[port.symbol]
+    return port.dtypes[0] if port.dtypes is not None and len(port.dtypes) == 1 else None
+
+
+def _tensor_type(desc: TensorDesc) -> TensorType:
+    dtype = None if desc.data_type is DataType.DT_UNDEFINED else desc.data_type.to_numpy()
+    return TensorType(dtype, from_dims(desc.dims))
+
+
+def _dtype_of(array: np.ndarray) -> np.dtype[Any]:
+    return np.dtype(object) if array.dtype.kind in "SUT" else array.dtype
+
+
+def _agrees(array: np.ndarray, inferred: TensorType) -> bool:
+    if inferred.dtype is not None and array.dtype != inferred.dtype:
+        return False
+    if inferred.shape is None:
+        return True
+    sizes = zip(array.shape, inferred.shape, strict=False)
+    return array.ndim == len(inferred.shape) and all(real == size for real, size in sizes if isinstance(size, int))
