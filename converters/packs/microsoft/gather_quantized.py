@@ -1,0 +1,124 @@
+"""Look-ups in a block-quantized table. Only the rows that are asked for are unpacked and scaled."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+
+from converters.packs.microsoft import ANY_DOMAIN
+from converters.packs.microsoft.packing import (
+    block_indices,
+    byte_table,
+    ceil_div,
+    decode,
+    float_levels,
+    keep_first,
+    reshape_tail,
+    unpack,
+)
+from converters.packs.microsoft.quantizing import dtype_of
+from converters.packs.steps import widen
+from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
+
+_INT4 = (np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4))
+_FLOAT4 = np.dtype(ml_dtypes.float4_e2m1fn)
+
+
+@decomposition(
+    source="GatherBlockQuantized",
+    domain=ANY_DOMAIN,
+    declines="a float4 table that is not a weight (an int4 one needs opset 21, a float8 one 19)",
+)
+def gather_block_quantized(
+    op: Builder,
+    data: Value,
+    indices: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Value:
+    """Gather from a table of 2-, 4- or 8-bit integers or small floats, with a scale for each block."""
+    rank = data.rank
+    if not (-rank <= gather_axis < rank and -rank <= quantize_axis < rank):
+        raise Decline(f"gather_axis {gather_axis} or quantize_axis {quantize_axis} is outside the table's {rank} axes")
+    gather_axis, quantize_axis = gather_axis % rank, quantize_axis % rank
+    is_bytes = dtype_of(data) == np.uint8
+    is_float = not is_bytes and data.dtype not in _INT4
+    if is_bytes and not (bits in (2, 4, 8) and gather_axis == 0 < quantize_axis == rank - 1):
+        raise Decline("a uint8 table needs 2, 4 or 8 bits, gather_axis 0, and its blocks along another, last axis")
+    if block_size < 0 or (block_size == 0 and not is_float):
+        raise Decline(f"block_size is {block_size}, and only float tables may have 0")
+    if is_float and zero_points is not None:
+        raise Decline("a float table takes no zero points")
+
+    # An index that is out of range gives zeros, where Gather would fail.
+    size = data.dim(gather_axis)
+    indices = indices.to(np.int64)
+    indices = op.Where(indices < 0, indices + size, indices)
+    valid = (indices >= 0) & (indices < size)
+    rows = op.Where(valid, indices, 0)
+    values = _gather_codes(op, data, rows, gather_axis, bits)
+
+    block_size = block_size or np.iinfo(np.int32).max
+    scale_rows = op.Div(rows, block_size) if gather_axis == quantize_axis else rows
+    if is_float and gather_axis != quantize_axis:
+        # The scales of a float table may be shared along any other axis.
+        scale_rows = op.Min(scale_rows, scales.dim(gather_axis) - 1)
+
+    def spread(per_block: Value) -> Value:
+        if gather_axis == quantize_axis:
+            return per_block
+        axis = quantize_axis if quantize_axis < gather_axis else quantize_axis - rank
+        length = data.dim(quantize_axis) * (8 // bits if is_bytes else 1)
+        return op.Gather(per_block, block_indices(op, length, block_size), axis=axis)
+
+    if zero_points is not None:
+        values = values - spread(_gather_codes(op, zero_points, scale_rows, gather_axis, bits))
+    elif is_bytes:
+        values = values - 2 ** (bits - 1)
+    values = values * spread(widen(op.Gather(scales, scale_rows, axis=gather_axis)))
+    if later := rank - 1 - gather_axis:
+        valid = op.Unsqueeze(valid, axes=list(range(-later, 0)))
+    return op.Where(valid, values, 0).to(scales.dtype)
+
+
+def _gather_codes(op: Builder, table: Value, rows: Value, axis: int, bits: int) -> Value:
+    """Gather as float32. The standard op takes no 4-bit or float8 type, so those are read as their bytes."""
+    if table.dtype == np.uint8:
+        codes = unpack(op, op.Gather(table, rows, axis=axis), bits)
+        return codes if bits == 8 else reshape_tail(op, codes, 2, [table.dim(-1) * (8 // bits)])
+
+    per_byte = 2 if table.dtype in (*_INT4, _FLOAT4) else 1
+    shape = [size for size in table.shape or () if isinstance(size, int)]
+    if table.is_constant:
+        levels = float_levels(table.dtype, 8 // per_byte)
+        if per_byte == 1:
+            return decode(op, op.Gather(op.reinterpret(table, np.uint8, shape), rows, axis=axis), levels)
+        if shape[-1] % 2 == 0 and axis < table.rank - 1:
+            packed = op.Gather(op.reinterpret(table, np.uint8, [*shape[:-1], shape[-1] // 2]), rows, axis=axis)
+            return reshape_tail(op, decode(op, packed, byte_table(levels)), 2, shape[-1:])
+        # What is gathered does not start on a byte, so the whole table has to be unpacked first.
+        count = math.prod(shape)
+        whole = decode(op, op.reinterpret(table, np.uint8, [ceil_div(count, 2)]), byte_table(levels))
+        return op.Gather(op.Reshape(keep_first(op, op.Reshape(whole, [-1]), count), shape), rows, axis=axis)
+
+    if table.dtype == _FLOAT4:
+        raise Decline("its float4 table is not a weight, and onnxruntime cannot cast float4; make it an initializer")
+    op.require_opset(21 if per_byte == 2 else 19)
+    return op.Gather(table.to(np.int8 if per_byte == 2 else np.float16), rows, axis=axis).to(np.float32)
+
+
+@hints(source="GatherBlockQuantized", domain=ANY_DOMAIN).inputs
+def _inputs(
+    rng: np.random.Generator, data: Feed, indices: Feed, scales: Feed, zero_points: Feed | None, *, gather_axis: int = 0
+) -> None:
+    if data.shape:
+        indices.between(0, data.shape[gather_axis] - 1)
+    scales.between(0.01, 0.1)
+    for codes in (data, zero_points):
+        if codes is not None and codes.dtype == np.uint8:
+            codes.between(0, 255)
