@@ -8,13 +8,12 @@ from pathlib import Path, PureWindowsPath
 from onnx import ModelProto, TensorProto
 
 from converters.model.diagnosis import is_lfs_pointer
+from converters.model.folders import ModelFolders
 from converters.model.source import Source, open_regular
 from converters.model.tensors import byte_size, walk_tensors
 from converters.model.weights import Span, Weights, external_entries, is_reference
 from custom_op.errors import InputError
 
-_CACHED_REPOSITORY = re.compile(r"(model|dataset|space|kernel)s--.+")
-_MAX_LINKS = 40
 _VALUE_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
 
 
@@ -45,8 +44,7 @@ def clear_values(tensor: TensorProto) -> None:
 class _DataFiles:
     def __init__(self, model: Path, weights: Weights) -> None:
         self._weights = weights
-        self._folders = _model_folders(model)
-        self._roots = [*self._folders, *filter(None, map(_cached_repository, self._folders))]
+        self._folders = ModelFolders(model)
         self._opened: dict[str, Source] = {}
 
     def span(self, tensor: TensorProto) -> Span:
@@ -64,8 +62,8 @@ class _DataFiles:
         source = self._opened[location]
         if length != needed:
             raise InputError(
-                f"external data of tensor '{tensor.name}' in '{location}' is too {'short' if length < needed else 'long'}"
-                f": its length is {length:,} bytes, but its type and shape take {needed:,}"
+                f"external data of tensor '{tensor.name}' in '{location}' has the wrong length: {length:,} bytes "
+                f"is too {'short' if length < needed else 'long'} for its type and shape, which take {needed:,}"
             )
         if offset + length > source.size:
             raise _UnavailableError(
@@ -81,17 +79,16 @@ class _DataFiles:
             raise InputError(f"{outside}: it is an absolute path")
         if relative.split("/")[0] == "..":
             raise InputError(f"{outside}: it leaves through '..'")
-        candidates = [folder / relative for folder in self._folders]
-        path = next(filter(os.path.lexists, candidates), candidates[0])
+        path = self._folders.find(relative)
         real = Path(os.path.realpath(path))
-        if not any(map(real.is_relative_to, self._roots)):
+        if not self._folders.allow(path, real):
             raise InputError(
                 f"{outside}: a symbolic link leads to '{real}'; copy or hard-link the file beside the model"
             )
         self._weights.data_files.setdefault(path, None)
         try:
             with open_regular(real) as file:
-                source = Source(real, file)
+                source = Source(real, file.fileno())
                 pointer = source.size < 1024 and is_lfs_pointer(file.readall())
         except FileNotFoundError as error:
             raise _UnavailableError(f"external data file '{location}' is missing: expected it at '{path}'") from error
@@ -111,20 +108,3 @@ def _number(tensor: TensorProto, entries: dict[str, str], key: str) -> int:
     if not isinstance(text, str) or not re.fullmatch(r"\s*\+?[0-9]{1,20}\s*", text):
         raise InputError(f"external data of tensor '{tensor.name}' has the invalid {key} {text[:40]!r}")
     return int(text)
-
-
-def _model_folders(model: Path) -> list[Path]:
-    """The folder that the model was named in and, if it is a link, each folder on the way to the file itself."""
-    folders = [Path(os.path.realpath(model.parent))]
-    while model.is_symlink() and len(folders) < _MAX_LINKS:
-        model = folders[-1] / model.readlink()
-        folders.append(Path(os.path.realpath(model.parent)))
-    return folders
-
-
-def _cached_repository(folder: Path) -> Path | None:
-    """The Hugging Face repository cache that `folder` is a snapshot of, or lies in one of."""
-    for parent in folder.parents:
-        if parent.name == "snapshots" and _CACHED_REPOSITORY.fullmatch(parent.parent.name):
-            return parent.parent
-    return None

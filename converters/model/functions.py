@@ -74,8 +74,9 @@ class _Inliner:
             differs = theirs.get(domain, ours[domain]) != ours[domain] and function_key(node) not in self._functions
             if differs and not _same_op(node.op_type, domain, theirs[domain], ours[domain]):
                 raise InputError(
-                    f"function '{function.name}' uses {node.op_type} of {domain or 'ai.onnx'} version {theirs[domain]}, "
-                    f"but the model imports version {ours[domain]}, where it may differ; export both at one opset"
+                    f"function '{function.name}' uses {node.op_type} of {domain or 'ai.onnx'} version "
+                    f"{theirs[domain]}, but the model imports version {ours[domain]}, where it may differ; "
+                    "export both at one opset"
                 )
 
 

@@ -10,8 +10,18 @@ from onnx import ModelProto, TensorProto, numpy_helper
 
 from converters.model import limits
 from converters.model.external import clear_values
-from converters.model.tensors import LARGE_BYTES, byte_size, walk_tensors
-from converters.model.weights import Model, Span, Weights, is_reference, make_inline, point_at, was_inline
+from converters.model.tensors import large_tensors, walk_tensors
+from converters.model.weights import (
+    Model,
+    Span,
+    Weights,
+    copy_of,
+    is_reference,
+    make_inline,
+    may_hold_references,
+    point_at,
+    was_inline,
+)
 from converters.model.wire import Wire, field_header
 from custom_op.errors import OnnxPluginError
 
@@ -20,7 +30,7 @@ Piece = bytes | Span
 # onnxruntime maps external tensors into memory, and a file system shares blocks only when they are aligned.
 _PAGE, _CACHE_LINE, _PAGED_BYTES = 4096, 64, 1 << 20
 # What the entry `field` of an inline tensor's reference looks like on the wire.
-_INLINE_MARK = rb"\x0a\x05field\x12"
+_INLINE_MARK = b"\x0a\x05field\x12"
 
 
 def length_of(piece: Piece) -> int:
@@ -33,20 +43,19 @@ class Layout:
 
     def __init__(self, model: Model) -> None:
         self._weights = model.weights
-        self.proto = model.proto
-        self._tensors: list[TensorProto] = []
-        self._copied = False
-        if any(map(is_reference, walk_tensors(model.proto))):
-            self._copy()
-        references = [(tensor, model.weights.span(tensor)) for tensor in self._tensors if is_reference(tensor)]
+        self._proto = model.proto
+        self._serialized = _serialize(self._proto)
+        references = []
+        if self._serialized is None or may_hold_references(self._serialized):
+            self._proto = copy_of(model.proto)
+            references = [(t, model.weights.span(t)) for t in walk_tensors(self._proto) if is_reference(t)]
         self._external = [tensor for tensor, _ in references if not was_inline(tensor)]
         self._inline = [span for tensor, span in references if was_inline(tensor)]
-        self._serialized = _serialize(self.proto)
         # Locations and lengths are still to change; each is given more room than it can take.
         room = limits.MAX_MESSAGE_BYTES - sum(span.length for span in self._inline) - 512 * len(self._external)
         if self._serialized is None or len(self._serialized) > room:
-            self._copy()
-            self._external = [tensor for tensor in self._tensors if is_reference(tensor) or _is_large(tensor)]
+            self._external = [tensor for tensor, _ in references]
+            self._external += [tensor for tensor in large_tensors(self._proto) if not is_reference(tensor)]
             self._inline, self._serialized = [], None
 
     @property
@@ -74,18 +83,12 @@ class Layout:
 
     def model_pieces(self) -> list[Piece]:
         """The model file: the same bytes that protobuf would write with the inline tensors loaded."""
-        data = self._serialized or _serialize(self.proto)
+        data = self._serialized or _serialize(self._proto)
         if data is None:
             raise OnnxPluginError("the graph passes protobuf's limit of 2 GB even without its weights")
         if not self._inline:
             return [data]
         return _Splice(data, self._weights).message(ModelProto.DESCRIPTOR, 0, len(data))
-
-    def _copy(self) -> None:
-        if not self._copied:
-            original, self.proto, self._copied = self.proto, ModelProto(), True
-            self.proto.CopyFrom(original)
-            self._tensors = list(walk_tensors(self.proto))
 
 
 def _serialize(proto: ModelProto) -> bytes | None:
@@ -94,10 +97,6 @@ def _serialize(proto: ModelProto) -> bytes | None:
     except (EncodeError, ValueError):
         return None
     return data if len(data) <= limits.MAX_MESSAGE_BYTES else None
-
-
-def _is_large(tensor: TensorProto) -> bool:
-    return (byte_size(tensor) or 0) >= LARGE_BYTES
 
 
 def _take_values(tensor: TensorProto, weights: Weights) -> bytes:

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
-from onnx import FunctionProto, GraphProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+
+# Old exporters leave the type out.
+_MAY_HOLD_GRAPHS = frozenset({AttributeProto.GRAPH, AttributeProto.GRAPHS, AttributeProto.UNDEFINED})
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
@@ -10,10 +13,8 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
     graphs: list[GraphProto] = []
     # Slicing a protobuf list is several times faster than iterating over it.
     for attribute in node.attribute[:]:
-        if attribute.HasField("g"):
-            graphs.append(attribute.g)
-        elif attribute.graphs:
-            graphs.extend(attribute.graphs)
+        if attribute.type in _MAY_HOLD_GRAPHS:
+            graphs.extend([attribute.g] if attribute.HasField("g") else attribute.graphs)
     return graphs
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, SparseTensorProto, TensorProto, helper
 
 from converters.model.limits import check_nesting
+from converters.model.scopes import subgraphs, walk_nodes
 
 # Smaller tensors stay in the graph: shape inference needs their values, and a reference would save little.
 LARGE_BYTES = 4096
@@ -51,6 +52,18 @@ def _sparse_parts(tensors: Iterable[SparseTensorProto]) -> Iterator[TensorProto]
     for sparse in tensors:
         yield sparse.values
         yield sparse.indices
+
+
+def large_tensors(proto: ModelProto) -> Iterator[TensorProto]:
+    """The large tensors that every reader of ONNX takes from external data: initializers and Constant nodes' values."""
+    tensors = proto.graph.initializer[:]
+    bodies: list[GraphProto | FunctionProto] = [proto.graph, *proto.functions]
+    for body in bodies:
+        for node in walk_nodes(body):
+            if node.op_type == "Constant":
+                tensors += [attribute.t for attribute in node.attribute if attribute.HasField("t")]
+            tensors += [tensor for subgraph in subgraphs(node) for tensor in subgraph.initializer]
+    return (tensor for tensor in tensors if (byte_size(tensor) or 0) >= LARGE_BYTES)
 
 
 def element_bits(data_type: int) -> int | None:

@@ -5,12 +5,14 @@ import re
 from itertools import accumulate
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf import json_format, text_format
-from google.protobuf.message import DecodeError
-from onnx import ModelProto
+from google.protobuf.message import DecodeError, Message
+from onnx import ModelProto, TensorProto
 
 from converters.model.limits import MAX_SUBGRAPH_DEPTH
+from converters.model.weights import Weights, is_reference
 from custom_op.errors import InputError
 
 _FORMATS = {
@@ -20,6 +22,18 @@ _FORMATS = {
 }
 _BRACKETS = re.compile(r"""[(){}\[\]]|"(?:[^"\\]++|\\.)*+"?|#[^\n]*""", re.DOTALL)
 _STEPS = {"(": 1, "{": 1, "[": 1, ")": -1, "}": -1, "]": -1}
+_REMARKS = ("doc_string", "denotation")
+# onnx's native parser lets the C++ library's own exceptions through, as for a number out of range.
+_PARSE_ERRORS = (
+    onnx.parser.ParseError,
+    json_format.Error,
+    text_format.Error,
+    DecodeError,
+    ValueError,
+    TypeError,
+    IndexError,
+    RuntimeError,
+)
 
 
 def text_format_of(path: Path) -> str | None:
@@ -48,18 +62,28 @@ def parse_text(data: bytes, form: str) -> ModelProto:
 
 
 def print_text(proto: ModelProto, form: str) -> bytes:
-    """The model as a text file."""
-    return onnx.serialization.registry.get(form).serialize_proto(proto)
+    """The model as a text file. It is read back, since the text formats drop what they cannot spell."""
+    refusal = f"the {form} format cannot hold all of this model; give the output the suffix .onnx"
+    try:
+        text = onnx.serialization.registry.get(form).serialize_proto(proto)
+        again = parse_text(text, form)
+    except _PARSE_ERRORS as error:
+        raise InputError(refusal) from error
+    if again != proto and _meaning(again) != _meaning(proto):
+        raise InputError(refusal)
+    return text
 
 
-# onnx's native parser lets the C++ library's own exceptions through, on a number out of range for one.
-_PARSE_ERRORS = (
-    onnx.parser.ParseError,
-    json_format.Error,
-    text_format.Error,
-    DecodeError,
-    ValueError,
-    TypeError,
-    IndexError,
-    RuntimeError,
-)
+def _meaning(item: object) -> object:
+    """What a message says, apart from its remarks, its empty strings and the way that its tensors are stored."""
+    if isinstance(item, TensorProto) and not is_reference(item):
+        array = Weights().array(item)
+        if array.dtype.kind == "f":
+            array = np.where(np.isnan(array), np.nan, array)
+        return item.name, item.data_type, array.shape, array.tolist() if array.dtype == object else array.tobytes()
+    if isinstance(item, Message):
+        # The model's own metadata is more than a remark: it holds the IR of custom ops.
+        remarks = _REMARKS if isinstance(item, ModelProto) else (*_REMARKS, "metadata_props")
+        fields = [(field.name, value) for field, value in item.ListFields() if value != ""]
+        return {name: _meaning(value) for name, value in fields if name not in remarks}
+    return repr(item) if isinstance(item, str | bytes | int | float) else [_meaning(part) for part in item]  # type: ignore[attr-defined]

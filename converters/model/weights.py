@@ -22,6 +22,7 @@ _PACKED_TYPES = {
     "float_data": (TensorProto.FLOAT, TensorProto.COMPLEX64),
     "double_data": (TensorProto.DOUBLE, TensorProto.COMPLEX128),
 }
+_EXTERNAL_ON_THE_WIRE = TensorProto(data_location=TensorProto.EXTERNAL).SerializeToString()
 
 
 class Span(NamedTuple):
@@ -35,6 +36,11 @@ class Span(NamedTuple):
 def is_reference(tensor: TensorProto) -> bool:
     """Whether a tensor's values lie outside it."""
     return tensor.data_location == TensorProto.EXTERNAL
+
+
+def may_hold_references(serialized: bytes) -> bool:
+    """False if a serialized model has no external tensor. Much faster than a walk over a large graph."""
+    return b"location" in serialized or _EXTERNAL_ON_THE_WIRE in serialized
 
 
 def external_entries(tensor: TensorProto) -> dict[str, str]:
@@ -168,6 +174,13 @@ class Model:
     path: Path | None = None
 
 
+def copy_of(proto: ModelProto) -> ModelProto:
+    """A deep copy."""
+    copy = ModelProto()
+    copy.CopyFrom(proto)
+    return copy
+
+
 def load_tensor(tensor: TensorProto, weights: Weights) -> None:
     """Replaces a reference with its values, in place."""
     source, offset, length = weights.span(tensor)
@@ -185,8 +198,7 @@ def materialize(model: Model) -> ModelProto:
 
     The external tensors of a model that came as a ModelProto stay as its caller wrote them.
     """
-    proto = ModelProto()
-    proto.CopyFrom(model.proto)
+    proto = copy_of(model.proto)
     for tensor in walk_tensors(proto):
         if is_reference(tensor) and model.weights.knows(tensor):
             load_tensor(tensor, model.weights)

@@ -5,7 +5,9 @@ import itertools
 import os
 import re
 import secrets
+import signal
 import stat
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ from pathlib import Path
 from onnx import ModelProto
 
 from converters.model.copying import Progress, write_pieces
+from converters.model.folders import without_folder_links
 from converters.model.layout import Layout
 from converters.model.reading import read_model
 from converters.model.text import print_text, text_format_of
@@ -42,7 +45,8 @@ def stage(model: Model, out: str | os.PathLike[str], progress: Progress | None =
             staged.write(progress)
         yield staged
     finally:
-        staged.discard()
+        with _uninterrupted():
+            staged.discard()
 
 
 @contextmanager
@@ -52,6 +56,23 @@ def _explained(out: Path) -> Iterator[None]:
     except OSError as error:
         kind = InputError if error.errno in _BAD_PATH else OnnxPluginError
         raise kind(f"cannot write '{out}': {error.strerror or error}") from error
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C back until the block ends."""
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held = []
+    try:
+        signal.signal(signal.SIGINT, lambda number, frame: held.append(number))
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            signal.raise_signal(signal.SIGINT)
 
 
 class Staged:
@@ -122,7 +143,7 @@ class Staged:
         mode = 0o666 if self._mode is None else self._mode
         while True:
             path = self._folder / next(names)
-            with suppress(FileExistsError):
+            with suppress(FileExistsError), _uninterrupted():
                 file = FileIO(path, "x", opener=lambda name, flags: os.open(name, flags, mode))
                 self._created.append(path)
                 if self._mode is not None:
@@ -133,6 +154,9 @@ class Staged:
 
 def _check_target(model: Model, out: Path) -> int | None:
     """Refuses an output that must not be replaced, and gives the permissions of one that exists."""
+    blocker = next((parent for parent in out.parents if parent.exists() and not parent.is_dir()), None)
+    if blocker:
+        raise InputError(f"cannot write '{out}': '{blocker}' is not a folder")
     if not out.exists():
         return None
     status = out.stat()
@@ -154,9 +178,7 @@ def _data_files_of(path: Path) -> list[Path]:
 
 def _unneeded(old_files: list[Path], model: Model, target: Path) -> tuple[Path, ...]:
     """The old output's data files, but for those that the input, if it lives on, has too."""
-    in_place = model.path is not None and model.path.parent.resolve() / model.path.name == (
-        target.parent.resolve() / target.name
-    )
+    in_place = model.path is not None and without_folder_links(model.path) == without_folder_links(target)
     shared = () if in_place else model.weights.data_files
     return tuple(path for path in old_files if path.exists() and path not in shared)
 
