@@ -2,6 +2,7 @@
 
 from converters.runtime.backend import LoadError, Runnable, Runtime
 from converters.runtime.child import RuntimeCrash
-from converters.runtime.executor import Executor, Kernel
+from converters.runtime.executor import Executor
+from converters.runtime.plan import Kernel, KernelFor
 
-__all__ = ["Executor", "Kernel", "LoadError", "Runnable", "Runtime", "RuntimeCrash"]
+__all__ = ["Executor", "Kernel", "KernelFor", "LoadError", "Runnable", "Runtime", "RuntimeCrash"]
