@@ -19,6 +19,10 @@ _QUALIFIERS = {"ge", "std", "DataType", "::"}
 _CONSTANTS: dict[str, Any] = {
     "true": True,
     "false": False,
+    "True": True,
+    "False": False,
+    "UNKNOWN_SHAPE": [-1],
+    "UNKNOWN_RANK": [-2],
     "INT_MAX": 2**31 - 1,
     "INT32_MAX": 2**31 - 1,
     "INT_MIN": -(2**31),
@@ -119,7 +123,7 @@ class _Parser:
                     self.take(",")
             self.take("}")
             return items
-        if text.startswith('"') and len(text) > 1:
+        if text.startswith(('"', "'")) and len(text) > 1:
             string = re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), text[1:-1])
             return string + self._operand(depth + 1) if self.peek().startswith('"') else string
         return _scalar(text)

@@ -21,7 +21,7 @@ _PORTS: dict[str, InputType | OutputType] = {
     "OUTPUT": OutputType.REQUIRED,
     "DYNAMIC_OUTPUT": OutputType.DYNAMIC,
 }
-_ARITY = {**dict.fromkeys(_PORTS, 2), "ATTR": 3, "REQUIRED_ATTR": 2, "DATATYPE": 2, "GRAPH": 1, "DYNAMIC_GRAPH": 1}
+_ARITY = {**dict.fromkeys(_PORTS, 2), "ATTR": 2, "REQUIRED_ATTR": 2, "DATATYPE": 2, "GRAPH": 1, "DYNAMIC_GRAPH": 1}
 _SCALAR_KINDS = {
     "Int": AttrType.INT,
     "Float": AttrType.FLOAT,
@@ -35,6 +35,7 @@ _SCALAR_KINDS = {
     "NamedAttrs": "VT_NAMED_ATTRS",
 }
 _KINDS = {f"List{kind}": name.replace("VT_", "VT_LIST_") for kind, name in _SCALAR_KINDS.items()} | _SCALAR_KINDS
+_KINDS = {kind.lower(): name for kind, name in _KINDS.items()}
 _WITHOUT_LITERALS = ("TENSOR", "BYTES", "NAMED_ATTRS")
 
 
@@ -79,19 +80,20 @@ def _clauses(block: list[Token], warn: Warn) -> list[tuple[Token, list[list[Toke
     starts = [0]
     for i in range(2, len(block) - 1):
         name = block[i].text
-        if block[i + 1].text == "(" and (name in _ARITY or name == _END or block[i - 1].text == "."):
+        chained = (block[i - 2].text, block[i - 1].text) == (")", ".")
+        if block[i + 1].text == "(" and (name in _ARITY or name == _END or chained):
             starts.append(i)
             if name == _END:
                 break
             if name not in _ARITY:
-                raise Unreadable(block[i].line, f"the clause {name} is unknown")
+                block[i] = _respelled(block[i], warn)
     else:
         raise Unreadable(block[0].line, f"{spelled(block[:4])} has no {_END}")
     clauses = []
     for start, end in zip(starts, starts[1:], strict=False):  # noqa: RUF007
         body = block[start + 2 : end]
         last = max((i for i, token in enumerate(body) if token.text == ")"), default=None)
-        if last is None or any(token.text != "." for token in body[last + 1 :]):
+        if last is None or any(token.text not in (".", ",", ";", "\\") for token in body[last + 1 :]):
             raise Unreadable(block[start].line, f"{spelled(block[start:end])} is not a clause")
         depth = 0
         for token in body[:last]:
@@ -102,6 +104,15 @@ def _clauses(block: list[Token], warn: Warn) -> list[tuple[Token, list[list[Toke
             warn(block[start].line, f"the brackets of {block[start].text} do not match")
         clauses.append((block[start], split_commas(body[:last])))
     return clauses
+
+
+def _respelled(clause: Token, warn: Warn) -> Token:
+    """The known clause that a slip of the fingers stands for, such as ATRR for ATTR."""
+    for known in _ARITY:
+        if len(known) == len(clause.text) and set(known) == set(clause.text):
+            warn(clause.line, f"{clause.text} is read as {known}")
+            return clause._replace(text=known)
+    raise Unreadable(clause.line, f"the clause {clause.text} is unknown")
 
 
 def _name(tokens: list[Token], line: int) -> str:
@@ -124,14 +135,14 @@ def _attribute(
     name: str, arguments: list[list[Token]], required: bool, line: int, macros: Mapping[str, list[Token]], warn: Warn
 ) -> Attribute:
     kind = spelled(arguments[0]).removeprefix("ge::")
-    if kind not in _KINDS:
+    if kind.lower() not in _KINDS:
         raise Unreadable(line, f"attribute '{name}' has the unknown kind '{kind}'")
-    attr_type = _KINDS[kind]
+    attr_type = _KINDS[kind.lower()]
     if required or attr_type.endswith(_WITHOUT_LITERALS):
         return Attribute(name, attr_type, required)
     try:
-        if len(arguments) > 2:
-            raise ValueError("it has several values outside braces")
+        if len(arguments) != 2:
+            raise ValueError(f"it has {len(arguments) - 1} values")
         return Attribute(name, attr_type, False, frozen(read_default(arguments[1], attr_type, macros)))
     except ValueError as error:
         warn(line, f"the default of '{name}' cannot be read ({error}), so a plugin must set this attribute")

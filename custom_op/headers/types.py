@@ -32,7 +32,14 @@ _GROUPS = {
     "OrdinaryType": _REAL + _COMPLEX + _named("BOOL"),
     "ALL": _REAL + _COMPLEX + _QUANTIFIED + _named("BOOL RESOURCE STRING"),
 }
-_MISSPELT = {"DT_FLOAT32": "DT_FLOAT", "DT_BFLOAT16": "DT_BF16", "DT_FLOAT64": "DT_DOUBLE", "DT_FP16": "DT_FLOAT16"}
+_MISSPELT = {
+    "DT_FP32": "DT_FLOAT",
+    "DT_HALF": "DT_FLOAT16",
+    "DT_FLOAT32": "DT_FLOAT",
+    "DT_BFLOAT16": "DT_BF16",
+    "DT_FLOAT64": "DT_DOUBLE",
+    "DT_FP16": "DT_FLOAT16",
+}
 _NOISE = {"TensorType", "ListTensorType", "ge", "DataType"}
 
 

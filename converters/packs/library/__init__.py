@@ -1,0 +1,1 @@
+"""The standard forms of the ops in `custom_op.library`."""
