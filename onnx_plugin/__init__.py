@@ -1,7 +1,31 @@
 """Plugins that map one ONNX node onto target ops."""
 
+from onnx_plugin.builder.core import Builder
+from onnx_plugin.builder.graph import Graph
+from onnx_plugin.builder.graph_builder import GraphBuilder
+from onnx_plugin.builder.values import Value
 from onnx_plugin.declining import Decline
+from onnx_plugin.hints import Feed, Tolerance, hints
+from onnx_plugin.node import OnnxNode
+from onnx_plugin.operator import Operator
 from onnx_plugin.plugin import OnnxPlugin, onnx_plugin
 from onnx_plugin.references import reference
+from onnx_plugin.short_forms import decomposition, refusal
 
-__all__ = ["Decline", "OnnxPlugin", "onnx_plugin", "reference"]
+__all__ = [
+    "Builder",
+    "Decline",
+    "Feed",
+    "Graph",
+    "GraphBuilder",
+    "OnnxNode",
+    "OnnxPlugin",
+    "Operator",
+    "Tolerance",
+    "Value",
+    "decomposition",
+    "hints",
+    "onnx_plugin",
+    "reference",
+    "refusal",
+]

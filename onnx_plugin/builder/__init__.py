@@ -1,0 +1,1 @@
+"""The `op` that decompositions are written with: typed values, checked nodes, and one spelling for every opset."""

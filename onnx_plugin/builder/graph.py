@@ -1,0 +1,146 @@
+"""What a builder has emitted, and its way into protobuf nodes."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto
+
+from custom_op.ir import CanonicalOp
+from custom_op.stored import DOMAIN
+from onnx_plugin.builder.facts import Constant, type_to_proto
+from onnx_plugin.builder.values import Value
+
+
+class Step(NamedTuple):
+    op_type: str
+    inputs: Sequence[Value | None]
+    outputs: Sequence[Value]
+    attributes: Sequence[AttributeProto]
+    bodies: Mapping[str, "Block"] = {}
+    custom: CanonicalOp | None = None
+
+
+@dataclass(eq=False)
+class Block:
+    """The steps of the replacement itself, or of one body within it."""
+
+    steps: list[Step] = field(default_factory=list)
+    inputs: list[Value] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+    shared: dict[Hashable, Value] = field(default_factory=dict)
+
+
+class Destination(Protocol):
+    """The graph that a replacement is written into."""
+
+    def fresh_name(self, stem: str) -> str: ...
+
+    def constant_name(self, constant: Constant, stem: str) -> str: ...
+
+    def note_value(self, name: str, value: Value, custom: CanonicalOp | None) -> None:
+        """Hear of each value that a custom op writes."""
+
+
+class Graph:
+    """The replacement for one node. `GraphBuilder.build_and_reset` makes it."""
+
+    def __init__(self, name: str, block: Block, outputs: Sequence[Value | None]) -> None:
+        self.name = name
+        self._block = block
+        self._outputs = tuple(outputs)
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r} with {len(self._outputs)} output(s)>"
+
+
+def graph_outputs(graph: Graph) -> tuple[Value | None, ...]:
+    return graph._outputs
+
+
+def write_graph(graph: Graph, names: Sequence[str], node_name: str, into: Destination) -> list[NodeProto]:
+    """The nodes that compute the outputs with a name. The one that gives the first takes `node_name`."""
+    wanted = [(value, name) for value, name in zip(graph._outputs, names, strict=False) if name and value is not None]
+    writer = _Writer(into, wanted[0][1])
+    nodes = writer.write(graph._block, wanted)
+    for node in nodes:
+        if wanted[0][1] in node.output:
+            node.name = node_name or node.name
+    return nodes
+
+
+class _Writer:
+    """Values are keyed by `id`, since their `==` emits a node."""
+
+    def __init__(self, into: Destination, stem: str) -> None:
+        self._into, self._stem = into, stem
+        self._names: dict[int, str] = {}
+        self._count = 0
+
+    def write(self, block: Block, outputs: Sequence[tuple[Value, str]]) -> list[NodeProto]:
+        copies = []
+        for value, name in outputs:
+            is_computed = value._source is None and not value.is_constant
+            if is_computed and value._block is block and id(value) not in self._names:
+                self._names[id(value)] = name
+            else:
+                copies.append((value, name))
+        nodes = [self._node(step) for step in _live_steps(block, {id(value) for value, _ in outputs})]
+        for value, name in copies:
+            nodes.append(
+                NodeProto(op_type="Identity", input=[self._name(value)], output=[name], name=self._fresh("Identity"))
+            )
+        return nodes
+
+    def _fresh(self, label: str) -> str:
+        self._count += 1
+        return self._into.fresh_name(f"{self._stem}/{label}_{self._count}")
+
+    def _name(self, value: Value | None) -> str:
+        if value is None:
+            return ""
+        if value._source is not None:
+            return value._source
+        if value._facts.constant is not None:
+            return self._into.constant_name(value._facts.constant, f"{self._stem}/constant")
+        return self._names[id(value)]
+
+    def _node(self, step: Step) -> NodeProto:
+        name = self._fresh(step.op_type)
+        fresh: Callable[[int], str] = lambda index: self._into.fresh_name(f"{name}_{index}") if index else name  # noqa: E731
+        outputs = [self._names.get(id(value)) or fresh(index) for index, value in enumerate(step.outputs)]
+        self._names.update(zip(map(id, step.outputs), outputs, strict=True))
+        inputs = [self._name(value) for value in step.inputs]
+        node = NodeProto(op_type=step.op_type, input=inputs, output=outputs, name=name, attribute=step.attributes)
+        for attribute, body in step.bodies.items():
+            node.attribute.add(name=attribute, type=AttributeProto.GRAPH, g=self._body(attribute, body))
+        if step.custom is not None:
+            node.domain = DOMAIN
+            for output, value in zip(outputs, step.outputs, strict=True):
+                self._into.note_value(output, value, step.custom)
+        return node
+
+    def _body(self, attribute: str, block: Block) -> GraphProto:
+        inputs = [(value, self._fresh("input")) for value in block.inputs]
+        outputs = [(value, self._fresh("output")) for value in block.outputs]
+        self._names.update((id(value), name) for value, name in inputs)
+        declared: list[Any] = [
+            [ValueInfoProto(name=name, type=type_to_proto(value._facts.type)) for value, name in side]
+            for side in (inputs, outputs)
+        ]
+        return GraphProto(
+            name=self._fresh(attribute), node=self.write(block, outputs), input=declared[0], output=declared[1]
+        )
+
+
+def _live_steps(block: Block, live: set[int]) -> list[Step]:
+    """The steps that the values in `live` depend on. Adds what those steps read to `live`."""
+    steps = []
+    for step in reversed(block.steps):
+        if not live.isdisjoint(map(id, step.outputs)):
+            steps.append(step)
+            live.update(map(id, step.inputs))
+            for body in step.bodies.values():
+                live.update(map(id, body.outputs))
+                _live_steps(body, live)
+    return steps[::-1]

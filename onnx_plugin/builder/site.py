@@ -1,0 +1,46 @@
+"""The node that is being replaced, as a builder needs to know it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from onnx_plugin.builder.facts import Facts
+
+if TYPE_CHECKING:
+    from custom_op.operators import CustomOp
+
+
+class UsedOutputs(tuple[bool, ...]):
+    """One bool per output of the node. An output past the node's last is not used."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return False if isinstance(index, int) and index >= len(self) else super().__getitem__(index)
+
+
+@dataclass
+class Site:
+    node_name: str
+    opset: int
+    inputs: Sequence[tuple[str, Facts] | None]
+    used_outputs: UsedOutputs
+    find_op: Callable[[str], "CustomOp | None"]
+    taken: set[int] = field(default_factory=set)
+    """The inputs that a builder has asked for."""
+
+
+_current: ContextVar[Site | None] = ContextVar("site", default=None)
+
+
+def current_site() -> Site | None:
+    return _current.get()
+
+
+@contextmanager
+def building_at(site: Site) -> Iterator[None]:
+    token = _current.set(site)
+    try:
+        yield
+    finally:
+        _current.reset(token)
