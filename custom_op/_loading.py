@@ -10,10 +10,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from inspect import isfunction
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 
-from custom_op._scope import Registry, current_registry, use_registry
+from custom_op._scope import Registry, current_registry, executing_module, use_registry
 
 ENV_PLUGIN_PATH = "ASCEND_CUSTOM_OPP_PATH"
 
@@ -51,9 +53,12 @@ def load_path(location: str | os.PathLike[str], kind: str, prefix: str) -> list[
         return _load_folder(path, prefix) if path.is_dir() else [_load_file(path, prefix)]
 
 
-def load_module(name: str) -> ModuleType:
-    with _lock, _recording() as recorded:
+def load_module(name: str, function: str | None = None) -> ModuleType:
+    """Import a module and, the first time, call its `function` if it has one that does the registering."""
+    with _lock, _recording(name) as recorded:
         module = importlib.import_module(name)
+        if function is not None and _BROUGHT not in vars(module) and isfunction(hook := attrgetter(function)(module)):
+            hook()
     vars(module).setdefault(_BROUGHT, recorded)
     return module
 
@@ -78,16 +83,17 @@ def _home_of(value: object) -> str:
 
 
 @contextmanager
-def _recording() -> Iterator[list[Registry]]:
+def _recording(loading: str) -> Iterator[list[Registry]]:
     # Plugin files import the layer above. Importing it first lets it add to `before_load`, and keeps a plugin
     # file of the same name from hiding it.
     importlib.import_module("onnx_plugin")
     for prepare in before_load:
         prepare()
     recorded: list[Registry] = []
+    outside = executing_module()
 
     def registry_of(name: str) -> Registry:
-        names = vars(sys.modules[name]) if name in sys.modules else {}
+        names = vars(sys.modules[loading if name == outside or name not in sys.modules else name])
         registry: Registry = names.setdefault(_OWN, Registry())
         if registry not in recorded:
             recorded.append(registry)
@@ -108,7 +114,7 @@ def _load_file(path: Path, prefix: str) -> ModuleType:
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     try:
-        with _recording() as recorded:
+        with _recording(module.__name__) as recorded:
             exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
     except BaseException:
         sys.modules.pop(module.__name__, None)

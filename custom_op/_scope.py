@@ -35,13 +35,14 @@ class Registry:
                 self._tables[kind] = kind()
             return cast(T, self._tables[kind])
 
-    def absorb(self, other: "Registry") -> None:
-        """Take over everything that `other` holds, once."""
+    def absorb(self, other: "Registry", leave: tuple[type, ...] = ()) -> None:
+        """Take over what `other` holds, once, but for its tables of the kinds in `leave`."""
         with self.lock:
             if other in self._absorbed:
                 return
             for kind, table in list(other._tables.items()):
-                self.table(kind).absorb(table)
+                if not issubclass(kind, leave):
+                    self.table(kind).absorb(table)
             self._absorbed.add(other)
 
     def copy(self) -> "Registry":
@@ -57,7 +58,7 @@ _active: ContextVar[Registry | Callable[[str], Registry]] = ContextVar("registry
 
 
 def current_registry() -> Registry:
-    module = _executing_module()
+    module = executing_module()
     for package, registry in _reserved.items():
         if module == package or module.startswith(package + "."):
             return registry
@@ -80,7 +81,7 @@ def reserve_package(package: str) -> Registry:
     return _reserved.setdefault(package, Registry())
 
 
-def _executing_module() -> str:
+def executing_module() -> str:
     """The module whose top-level code is running."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_name != "<module>":

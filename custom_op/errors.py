@@ -38,10 +38,16 @@ def definition_site(callback: Any) -> str:
 def failure_site(error: BaseException, definition: str) -> str:
     """The author's own line that `error` came through, as `path:line`; `definition` when it came through none."""
     path = definition.rpartition(":")[0]
-    if isinstance(error, SyntaxError) and error.filename:
-        return f"{error.filename}:{error.lineno}"
     lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == path]
     return f"{path}:{lines[-1]}" if lines else definition
+
+
+def load_failure_site(error: BaseException) -> str:
+    """The top-level line of the plugin code whose import `error` stopped, as `path:line`; empty if there is none."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{error.filename}:{error.lineno}"
+    frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return next((f"{code.co_filename}:{line}" for code, line in frames if code.co_name == "<module>"), "")
 
 
 def short_site(site: str) -> str:

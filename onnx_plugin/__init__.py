@@ -1,5 +1,6 @@
 """Plugins that map one ONNX node onto target ops."""
 
+from onnx_plugin import ge_compat as ge_compat  # it hooks into the loading of plugin files
 from onnx_plugin.builder.core import Builder
 from onnx_plugin.builder.graph import Graph
 from onnx_plugin.builder.graph_builder import GraphBuilder

@@ -38,7 +38,7 @@ class Destination(Protocol):
 
     def constant_name(self, constant: Constant, stem: str) -> str: ...
 
-    def note_value(self, name: str, value: Value, custom: CanonicalOp | None) -> None:
+    def note_value(self, name: str, value: Value, custom: CanonicalOp) -> None:
         """Hear of each value that a custom op writes."""
 
 
@@ -58,14 +58,17 @@ def graph_outputs(graph: Graph) -> tuple[Value | None, ...]:
     return graph._outputs
 
 
-def write_graph(graph: Graph, names: Sequence[str], node_name: str, into: Destination) -> list[NodeProto]:
-    """The nodes that compute the outputs with a name. The one that gives the first takes `node_name`."""
+def write_graph(graph: Graph, names: Sequence[str], replaced: NodeProto, into: Destination) -> list[NodeProto]:
+    """The nodes that compute the outputs with a name. The one that gives the first takes the replaced node's name and notes."""
     wanted = [(value, name) for value, name in zip(graph._outputs, names, strict=False) if name and value is not None]
     writer = _Writer(into, wanted[0][1])
     nodes = writer.write(graph._block, wanted)
     for node in nodes:
         if wanted[0][1] in node.output:
-            node.name = node_name or node.name
+            node.name = replaced.name or node.name
+            node.metadata_props.extend(replaced.metadata_props)
+            if replaced.doc_string:
+                node.doc_string = replaced.doc_string
     return nodes
 
 

@@ -1,0 +1,137 @@
+"""The plugins that one call can use, and who wins: the user's, then an installed pack's, then a built-in one."""
+
+import functools
+import importlib.util
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeAlias, TypeVar
+
+from converters.packs import load_packs
+from custom_op import _loading
+from custom_op._scope import Registry, current_registry
+from custom_op.errors import InputError, PluginError, describe, load_failure_site
+from custom_op.operators import add_headers
+from onnx_plugin.bootstrap import KIND, MODULE_PREFIX
+from onnx_plugin.hints import Hints, HintTable
+from onnx_plugin.origins import OriginTable
+from onnx_plugin.references import Reference, ReferenceTable
+from onnx_plugin.registry import OnnxPluginDescriptor, PluginTable, callback_site
+
+ENTRY_POINT_GROUP = "onnx_plugin.plugins"
+
+Location: TypeAlias = str | os.PathLike[str]
+Plugins: TypeAlias = Location | ModuleType | Iterable[Location | ModuleType] | None
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Claim:
+    descriptor: OnnxPluginDescriptor
+    registry: Registry
+    builtin: bool
+
+    @functools.cached_property
+    def site(self) -> str:
+        return callback_site(self.descriptor)
+
+
+class Catalog:
+    def __init__(self, plugins: Plugins = (), op_headers: Location | Iterable[Location] | None = ()) -> None:
+        self.registry = current_registry().copy()
+        """The user's plugins, and every custom op but the library's."""
+        self._installed = Registry()
+        for location in (*_loading.environment_paths(), *as_list(plugins)):
+            _load(location, self.registry)
+        for entry in _entry_points(tuple(map(_folder_state, sys.path))):
+            _load_installed(entry, self._installed)
+        with _named_failure("the installed packs"):
+            self.registry.absorb(self._installed, leave=(PluginTable, OriginTable))
+        self.warnings = [warning for path in as_list(op_headers) for warning in add_headers(path, self.registry)]
+
+    def claims(self, origin_type: str, *, builtin: bool = True) -> Iterator[Claim]:
+        """Every plugin for the origin type, the winner first."""
+        for registry, is_builtin in self._registries(builtin):
+            if descriptor := registry.table(PluginTable).by_origin.find(origin_type):
+                yield Claim(descriptor, registry, is_builtin)
+
+    def plugin(self, origin_type: str, *, builtin: bool = True) -> Claim | None:
+        return next(self.claims(origin_type, builtin=builtin), None)
+
+    def all_claims(self) -> Iterator[Claim]:
+        for registry, is_builtin in self._registries():
+            for descriptor in registry.table(PluginTable).by_key.values():
+                yield Claim(descriptor, registry, is_builtin)
+
+    def reference(self, origin_type: str) -> Reference | None:
+        return self._find(ReferenceTable, origin_type)
+
+    def hints(self, origin_type: str) -> Hints | None:
+        return self._find(HintTable, origin_type)
+
+    def _find(self, table: type[OriginTable[T]], origin_type: str) -> T | None:
+        found = (registry.table(table).find(origin_type) for registry, _ in self._registries())
+        return next((entry for entry in found if entry is not None), None)
+
+    def _registries(self, builtin: bool = True) -> Iterator[tuple[Registry, bool]]:
+        yield self.registry, False
+        yield self._installed, False
+        if builtin:
+            yield load_packs(), True
+
+
+def as_list(given: Any) -> list[Any]:
+    """An argument that takes several things also takes one, or None."""
+    return [] if given is None else [given] if isinstance(given, str | os.PathLike | ModuleType) else list(given)
+
+
+def _load(location: Location | ModuleType, registry: Registry) -> None:
+    if isinstance(location, ModuleType):
+        location = location.__name__
+    text = os.fspath(location)
+    path = Path(text).expanduser()
+    is_module = not path.exists() and _is_module(text)
+    if not is_module and not path.exists():
+        raise InputError(f"python {KIND} path does not exist, and is no module that can be imported: {text}")
+    if path.is_file() and path.suffix != ".py":
+        raise InputError(f"a plugin must be a .py file, a folder or a module, but {text} is none of these")
+    with _named_failure(f"plugin {text}"):
+        for module in [_loading.load_module(text)] if is_module else _loading.load_path(path, KIND, MODULE_PREFIX):
+            _loading.absorb_module(registry, module)
+
+
+def _is_module(text: str) -> bool:
+    parts = text.split(".")
+    if text in sys.modules:
+        return True
+    return all(map(str.isidentifier, parts)) and parts[-1] != "py" and importlib.util.find_spec(parts[0]) is not None
+
+
+def _load_installed(entry: EntryPoint, registry: Registry) -> None:
+    package = f"{entry.dist.name} {entry.dist.version}" if entry.dist else "an unknown package"
+    with _named_failure(f"the installed pack {entry.name!r} ({entry.value}, from {package}; repair or uninstall it)"):
+        _loading.absorb_module(registry, _loading.load_module(entry.module, entry.attr))
+
+
+@contextmanager
+def _named_failure(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        site = load_failure_site(error)
+        raise PluginError(f"{what} failed to load{site and f' at {site}'}: {describe(error)}") from error
+
+
+def _folder_state(folder: str) -> tuple[str, int]:
+    return folder, os.stat(folder).st_mtime_ns if os.path.isdir(folder) else 0
+
+
+@functools.lru_cache(maxsize=1)
+def _entry_points(search_path: tuple[tuple[str, int], ...]) -> list[EntryPoint]:
+    """Reading every package's metadata takes longer than a small conversion, so it is done once per search path."""
+    return sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name)

@@ -1,0 +1,217 @@
+"""`convert`: passes over a model until one gets through, at the lowest opset that serves."""
+
+import functools
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from numpy.typing import NDArray
+from onnx import ModelProto, TensorProto, defs
+
+from converters.catalog import Catalog, Location, Plugins, as_list
+from converters.conversion.finishing import check_result, finish, refuse_namesakes
+from converters.conversion.matching import Matcher, parse_keep
+from converters.conversion.replacing import Replacer, WeightsNotRead
+from converters.conversion.report import BlockedError, ConversionError, ConvertedNode, PluginFailure, Report
+from converters.conversion.rewriting import Rewriter
+from converters.conversion.survey import Survey
+from converters.model import (
+    Model,
+    find_schema,
+    inline_functions,
+    is_reference,
+    materialize,
+    opset_versions,
+    plain_domain,
+    read_model,
+    sort_nodes,
+    stage,
+)
+from custom_op import stored
+from custom_op.errors import InputError, PluginError
+from custom_op.operators import find_op
+from onnx_plugin.builder.schemas import LOWEST_OPSET
+from onnx_plugin.declining import NeedsOpset
+from onnx_plugin.node import TensorReader
+from onnx_plugin.origins import STANDARD_DOMAIN, split_origin
+
+_MOST_PORTABLE_PASSES = 8
+
+
+@dataclass
+class Result:
+    report: Report
+    converted: Model
+    catalog: Catalog
+    nodes: list[ConvertedNode]
+
+    @functools.cached_property
+    def model(self) -> ModelProto:
+        """The converted model with all its weights in memory. `save` does not need them there."""
+        return materialize(self.converted)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, with any edits made to `model`. On failure, what was at `path` is left as it was."""
+        edited = "model" in vars(self) and self.model != materialize(self.converted)
+        with stage(read_model(self.model) if edited else self.converted, path) as staged:
+            staged.commit()
+
+
+def convert(
+    model: str | os.PathLike[str] | ModelProto,
+    *,
+    plugins: Plugins = (),
+    opset: int | None = None,
+    keep: str | Iterable[str] = (),
+    portable: bool = False,
+    op_headers: Location | Iterable[Location] = (),
+) -> Result:
+    """Convert a model through its plugins. It does not verify, and leaves a ModelProto argument unchanged.
+
+    Raises an `OnnxPluginError`; when nodes stand in the way, its `report` lists them all.
+    """
+    kept = parse_keep(as_list(keep))
+    source = read_model(model)
+    return _Conversion(source, Catalog(plugins, op_headers), source.weights.array, opset, kept).run(portable)
+
+
+def inspect_model(
+    model: Location, *, plugins: Plugins = (), op_headers: Iterable[Location] = (), keep: Iterable[str] = ()
+) -> Report:
+    """The report of a conversion that reads no weights and writes nothing."""
+    source = read_model(model, need_weights=False)
+
+    def load(tensor: TensorProto) -> NDArray[Any]:
+        if is_reference(tensor):
+            raise WeightsNotRead(tensor.name)
+        return source.weights.array(tensor)
+
+    try:
+        return _Conversion(source, Catalog(plugins, op_headers), load, None, parse_keep(keep)).run(False).report
+    except ConversionError as error:
+        return error.report
+
+
+@dataclass
+class _Conversion:
+    source: Model
+    catalog: Catalog
+    load: TensorReader
+    pinned: int | None
+    keep: set[tuple[str, str]]
+
+    def run(self, portable: bool) -> Result:
+        original = self.source.proto
+        sort_nodes(original)
+        self._check_pin(opset_versions(original)[""])
+        proto, report, nodes, after = self._convert(original, only_custom=False)
+        for passes in range(_MOST_PORTABLE_PASSES + 1):
+            if not portable or not self._custom_ops_left(after):
+                break
+            if passes == _MOST_PORTABLE_PASSES:
+                raise PluginError(
+                    f"the standard forms of {', '.join(self._custom_ops_left(after))} keep emitting custom ops"
+                )
+            proto, further, _, after = self._convert(proto, only_custom=True)
+            _add_further(report, further)
+        self._add_remarks(report, after)
+        report.op_counts["after"] = after.op_counts()
+        if proto is not original:
+            check_result(original, proto, after, report)
+        return Result(report, replace(self.source, proto=proto), self.catalog, nodes)
+
+    def _check_pin(self, own: int) -> None:
+        pinned, newest = self.pinned, max(own, defs.onnx_opset_version())
+        if pinned is not None and (isinstance(pinned, bool) or pinned not in range(max(LOWEST_OPSET, own), newest + 1)):
+            raise InputError(
+                f"opset {pinned!r} is not possible: it must be at least {LOWEST_OPSET}, not below the model's own "
+                f"({own}), and at most {newest}"
+            )
+
+    def _custom_ops_left(self, survey: Survey) -> list[str]:
+        custom = (op for domain, op in survey.ops if domain == stored.DOMAIN)
+        return [op for op in custom if self.keep.isdisjoint({(stored.DOMAIN, op), (stored.DOMAIN, "*")})]
+
+    def _convert(self, source: ModelProto, only_custom: bool) -> tuple[ModelProto, Report, list[ConvertedNode], Survey]:
+        own = opset_versions(source)[""]
+        opset, why = (own, None) if self.pinned is None else (int(self.pinned), "it was asked for")
+        while True:
+            try:
+                return self._pass(source, Report(opset, own, opset_reason=why if opset != own else None), only_custom)
+            except NeedsOpset as need:
+                opset, why = need.opset, need.why
+
+    def _pass(
+        self, source: ModelProto, report: Report, only_custom: bool
+    ) -> tuple[ModelProto, Report, list[ConvertedNode], Survey]:
+        is_raised = report.opset != report.source_opset
+        proto = ModelProto()
+        proto.CopyFrom(source)
+        survey = Survey(proto.graph)
+        report.op_counts["before"] = survey.op_counts()
+        matcher = Matcher(proto, self.catalog, self.keep, only_custom)
+        if proto.functions:
+            calls = [node for graph in survey.graphs for node in graph.node]
+            if any(matcher.must_inline(call, is_raised) for call in calls):
+                _import_for_functions(proto)
+                matcher = Matcher(proto, self.catalog, self.keep, only_custom)
+                inline_functions(proto, lambda call: matcher.must_inline(call, is_raised))
+                survey = Survey(proto.graph)
+        replacer = Replacer(matcher, survey, report, self.load, self.pinned is not None)
+        matches = [matcher.match(node) for node in survey.examples()]
+        if (
+            not is_raised
+            and all(match.schema is not None and not match.needs_work for match in matches)
+            and not source.functions
+        ):
+            return source, report, [], survey
+        root = Rewriter(matcher, survey, replacer, report, self.load).rewrite(proto.graph, proto.ir_version)
+        if report.blockers:
+            raise (PluginFailure if replacer.errors else BlockedError)(report) from next(iter(replacer.errors), None)
+        if not root.is_changed and not is_raised:
+            return source, report, [], Survey(source.graph)
+        refuse_namesakes([m.stored_op for m in matches if m.stored_op and m.is_kept], root.custom_ops)
+        return proto, report, replacer.nodes, finish(proto, root, replacer.released, report.opset)
+
+    def _add_remarks(self, report: Report, after: Survey) -> None:
+        report.warnings[:0] = self.catalog.warnings
+        imports = Counter(plain_domain(each.domain) for each in self.source.proto.opset_import)
+        for domain, count in imports.items():
+            if count > 1:
+                report.warn(
+                    f"the model imports domain {domain or STANDARD_DOMAIN!r} {count} times; the last one counts"
+                )
+        present = {(plain_domain(domain), name) for domain, op_type in after.ops for name in (op_type, "*")}
+        for domain, op_type in sorted(self.keep - present):
+            report.warn(f"there is no {domain or STANDARD_DOMAIN}::{op_type} to keep")
+        for domain, _, op_type in map(split_origin, report.kept):
+            if domain == STANDARD_DOMAIN and find_schema(op_type, report.opset):
+                report.warn(
+                    f"the kept {op_type} has the name of a standard op at opset {report.opset}, and will be run as that"
+                )
+        for domain, op_type in after.ops:
+            custom = find_op(op_type, self.catalog.registry) if domain == stored.DOMAIN else None
+            if custom is not None and not (custom.has_inference and custom.has_kernel):
+                lacks = " and no ".join(
+                    ["shape rule"] * (not custom.has_inference) + ["kernel"] * (not custom.has_kernel)
+                )
+                report.warn(
+                    f"custom op {op_type} has no {lacks}: its ports, attributes and dtypes are checked, its results stay unverified"
+                )
+
+
+def _import_for_functions(proto: ModelProto) -> None:
+    """A function's nodes are matched at the function's version of a domain that the model itself does not import."""
+    for function in proto.functions:
+        imported = opset_versions(proto)
+        proto.opset_import.extend(each for each in function.opset_import if plain_domain(each.domain) not in imported)
+
+
+def _add_further(report: Report, further: Report) -> None:
+    report.standard_forms += further.converted
+    report.plugins = further.plugins | report.plugins
+    report.opset, report.opset_reason = further.opset, further.opset_reason or report.opset_reason
+    for warning in further.warnings:
+        report.warn(warning)

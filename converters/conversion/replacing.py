@@ -1,0 +1,201 @@
+"""What happens to one node that cannot simply stay, and how it is accounted for in the report."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from onnx import NodeProto
+
+from converters.conversion.binding import Binding, Target, resolve_target
+from converters.conversion.matching import Match, Matcher
+from converters.conversion.report import ConvertedNode, Finding, PluginUse, Report
+from converters.conversion.scope import Scope
+from converters.conversion.survey import Survey
+from converters.conversion.upgrading import OldNode, Upgrade
+from converters.model import NEWEST_RUNNABLE, node_label
+from custom_op import stored
+from custom_op.errors import BindingError, InputError, OnnxPluginError, describe, short_site
+from custom_op.operators import find_op
+from onnx_plugin.builder.core import Builder
+from onnx_plugin.builder.facts import UNKNOWN, Facts, facts_of
+from onnx_plugin.builder.graph import Graph, graph_outputs, write_graph
+from onnx_plugin.builder.site import Site, UsedOutputs
+from onnx_plugin.declining import Decline, NeedsOpset, SignatureMismatch, UnknownType
+from onnx_plugin.node import NodeHandle, TensorReader, read_attributes
+
+Inputs = Sequence[Facts | None]
+
+
+class WeightsNotRead(UnknownType):
+    """Raised in place of reading a weight, where a pass must read none."""
+
+
+class Replacer:
+    def __init__(self, matcher: Matcher, survey: Survey, report: Report, load: TensorReader, is_pinned: bool) -> None:
+        self.nodes: list[ConvertedNode] = []
+        self.errors: list[BaseException] = []
+        self.released: set[str] = set()
+        """The values that replaced nodes used to read."""
+        self._matcher, self._survey, self._report, self._load = matcher, survey, report, load
+        self._highest = report.opset if is_pinned else NEWEST_RUNNABLE
+        self._find_op = functools.cache(lambda op_type: find_op(op_type, matcher.catalog.registry))
+        self._targets: dict[str, Target] = {}
+        self._findings: dict[tuple[str, str], Finding] = {}
+        self._unnamed = itertools.count()
+
+    def convert(self, node: NodeProto, match: Match, inputs: Inputs, scope: Scope) -> bool:
+        """False if the node is still there. `NeedsOpset` passes through, unless the opset cannot be raised."""
+        report, origin = self._report, match.origin_type
+        if match.claim is None:
+            self._find(report.blockers, node, match, None, None)
+            return False
+        plugin = short_site(match.claim.site)
+        site = self._site(node, inputs, report.opset)
+        binding = self._binding(node, match, inputs, site)
+        try:
+            graph = binding.replacement(self._target(match))
+            remarks = self._splice(graph, node, site.used_outputs, scope)
+        except NeedsOpset as need:
+            if need.opset <= self._highest:
+                raise NeedsOpset(need.opset, f"{origin}: {need.why} needs it") from None
+            reason = f"{need.why} needs opset {need.opset}, not {report.opset}; pass --opset {need.opset} or higher"
+            self._find(report.blockers, node, match, reason, plugin)
+        except InputError:
+            raise
+        except Decline as decline:
+            stays = (match.schema is not None or match.is_function) and not isinstance(decline, SignatureMismatch)
+            # After a blocker, unknown types are its consequence; they say nothing about this node.
+            if isinstance(decline, WeightsNotRead) or (isinstance(decline, UnknownType) and report.blockers):
+                report.converted[origin] += 1
+            else:
+                findings = report.declined if stays else report.blockers
+                self._find(findings, node, match, f"{plugin} declined: {decline}", plugin)
+        except (Exception, SystemExit) as error:
+            where = short_site(binding.blame(error))
+            self.errors.append(error)
+            self._find(report.blockers, node, match, f"the plugin failed at {where}: {describe(error)}", where)
+        else:
+            report.converted[origin] += 1
+            self.nodes.append(ConvertedNode(node_label(node), origin, match.claim.site, tuple(node.output[:])))
+            for remark in (*binding.warnings, *remarks):
+                report.warn(f"{plugin}, the plugin for {origin}, {remark}")
+            return True
+        return False
+
+    def leave(self, node: NodeProto, match: Match, inputs: Inputs, scope: Scope) -> None:
+        """A node that ONNX does not define stays. Its plugin, if it has one, still tells the types of its outputs."""
+        scope.nodes.append(node)
+        inferred = [facts_of(UNKNOWN)] * len(node.output)
+        if match.is_kept:
+            self._report.kept[match.origin_type] += 1
+        if match.is_kept and match.claim is not None:
+            site = self._site(node, inputs, max(self._report.opset, NEWEST_RUNNABLE))
+            with suppress(Exception, NeedsOpset):
+                target = resolve_target(match.claim.descriptor.target, self._find_op)
+                outputs = graph_outputs(self._binding(node, match, inputs, site).replacement(target))
+                inferred[: len(outputs)] = [facts_of(UNKNOWN if each is None else each._facts.type) for each in outputs]
+        scope.learn(node.output, inferred, trust_sizes=True)
+
+    def upgrade(self, node: NodeProto, match: Match, inputs: Inputs, scope: Scope, upgrade: Upgrade) -> bool:
+        opset = self._report.opset
+        site = self._site(node, inputs, opset)
+        op = Builder(site)
+        old = OldNode(
+            node.op_type,
+            op._node_inputs(),
+            read_attributes(node, self._load),
+            len(node.output),
+            self._matcher.versions[""],
+        )
+        try:
+            outputs = upgrade(op, old)
+            kept = [bool(name) and index < len(outputs) for index, name in enumerate(node.output)]
+            self._splice(op._finish(site.node_name, outputs), node, kept, scope)
+        except NeedsOpset as need:
+            if need.opset <= self._highest:
+                raise
+            self._find(self._report.blockers, node, match, f"it needs opset {need.opset}, not {opset}", None)
+        except InputError:
+            raise
+        except (OnnxPluginError, LookupError, TypeError) as error:
+            if not isinstance(error, WeightsNotRead):
+                self._find(self._report.blockers, node, match, f"it cannot be raised to opset {opset}: {error}", None)
+        else:
+            return True
+        return False
+
+    def blame_producer(self, consumer: NodeProto, error: BindingError) -> bool:
+        """Record that a replacement feeds `consumer` a dtype that it refuses; False if none feeds it."""
+        producer = next((each for each in reversed(self.nodes) if set(each.outputs) & set(consumer.input) - {""}), None)
+        if producer is not None:
+            plugin = short_site(producer.site)
+            reason = f"the output of {plugin} does not fit node {node_label(consumer)!r}: {error}"
+            self.errors.append(error)
+            self._report.blockers.append(Finding(producer.origin_type, reason, producer.name, plugin))
+        return producer is not None
+
+    def _site(self, node: NodeProto, inputs: Inputs, opset: int) -> Site:
+        used = [name in self._survey.read for name in node.output[:]]
+        if not any(used) and any(node.output):  # a dead node is converted like any other
+            used[next(index for index, name in enumerate(node.output) if name)] = True
+        named = [each and (name, each) for name, each in zip(node.input[:], inputs, strict=True)]
+        return Site(
+            node.name or f"{node.op_type}_{next(self._unnamed)}", opset, named, UsedOutputs(used), self._find_op
+        )
+
+    def _binding(self, node: NodeProto, match: Match, inputs: Inputs, site: Site) -> Binding:
+        def attributes() -> dict[str, Any]:
+            if match.stored_op is None:
+                return read_attributes(node, self._load)
+            return stored.decode_node(match.stored_op, node, self._load)[0]
+
+        assert match.claim is not None
+        return Binding(
+            match.claim, NodeHandle(node, site.node_name, match.origin_type, inputs, attributes), site, self._load
+        )
+
+    def _target(self, match: Match) -> Target:
+        origin, claim = match.origin_type, match.claim
+        assert claim is not None
+        if origin not in self._targets:
+            target = self._targets[origin] = resolve_target(claim.descriptor.target, self._find_op)
+            rivals = self._matcher.catalog.claims(origin, builtin=match.schema is None)
+            beaten = next((short_site(each.site) for each in rivals if each.registry is not claim.registry), None)
+            self._report.plugins[origin] = PluginUse(
+                short_site(claim.site), target.name, target.origin, claim.builtin, beaten
+            )
+        return self._targets[origin]
+
+    def _splice(self, graph: Graph, node: NodeProto, wanted: Sequence[bool], scope: Scope) -> list[str]:
+        """Put the graph in the node's place. Returns where it contradicts the declared shapes."""
+        names = [name if is_wanted else "" for name, is_wanted in zip(node.output[:], wanted, strict=True)]
+        results = {
+            name: each._facts
+            for name, each in zip(names, graph_outputs(graph), strict=False)
+            if name and each is not None
+        }
+        remarks = [remark for name, facts in results.items() if (remark := scope.contradiction(name, facts))]
+        if results:
+            scope.nodes += write_graph(graph, names, node, scope)
+        scope.is_changed = True
+        scope.learn(list(results), list(results.values()))
+        for name in node.output[:]:
+            if name and name not in results:
+                scope.forget(name)
+        self.released.update(node.input[:])
+        return remarks
+
+    def _find(
+        self, findings: list[Finding], node: NodeProto, match: Match, reason: str | None, plugin: str | None
+    ) -> None:
+        """Without a reason, the node is unclaimed."""
+        key = (match.origin_type, reason or "")
+        if key in self._findings:
+            self._findings[key].count += 1
+        else:
+            self._findings[key] = Finding(
+                match.origin_type, reason or self._matcher.way_out(match), node_label(node), plugin
+            )
+            findings.append(self._findings[key])

@@ -1,0 +1,107 @@
+"""What a conversion did, and what stood in its way."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+from custom_op.errors import OnnxPluginError, PluginError
+
+
+class ConvertedNode(NamedTuple):
+    name: str
+    origin_type: str
+    site: str
+    outputs: tuple[str, ...]
+
+
+@dataclass
+class PluginUse:
+    plugin: str
+    """`file.py:line`."""
+    target: str
+    """As it was resolved: `PartitionedCall`, `ai.onnx::Name` or `custom_op::Name`."""
+    target_from: str
+    """`decomposition`, `standard`, or where the custom op is defined: `user`, `header` or `library`."""
+    builtin: bool
+    overrides: str | None = None
+    """The pack's plugin that this one won over."""
+
+
+@dataclass
+class Finding:
+    """Nodes of one origin type that were not converted, for one reason."""
+
+    origin_type: str
+    reason: str
+    example: str
+    plugin: str | None = None
+    count: int = 1
+
+    def __str__(self) -> str:
+        nodes = "1 node:" if self.count == 1 else f"{self.count} nodes, such as"
+        return f"{self.origin_type} ({nodes} {self.example!r}): {self.reason}"
+
+
+@dataclass
+class Report:
+    opset: int
+    source_opset: int
+    converted: Counter[str] = field(default_factory=Counter)
+    standard_forms: Counter[str] = field(default_factory=Counter)
+    """The custom ops that `portable` took on to standard ONNX."""
+    kept: Counter[str] = field(default_factory=Counter)
+    plugins: dict[str, PluginUse] = field(default_factory=dict)
+    blockers: list[Finding] = field(default_factory=list)
+    declined: list[Finding] = field(default_factory=list)
+    """Standard nodes that stayed as they were."""
+    opset_reason: str | None = None
+    op_counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def unsupported(self) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for blocker in self.blockers:
+            counts[blocker.origin_type] += blocker.count
+        return dict(counts)
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "opset": self.opset,
+            "source_opset": self.source_opset,
+            "opset_reason": self.opset_reason,
+            "converted": dict(self.converted),
+            "standard_forms": dict(self.standard_forms),
+            "kept": dict(self.kept),
+            "unsupported": self.unsupported,
+            "blockers": [asdict(each) for each in self.blockers],
+            "declined": [asdict(each) for each in self.declined],
+            "plugins": {origin: asdict(use) for origin, use in self.plugins.items()},
+            "op_counts": self.op_counts,
+            "warnings": list(self.warnings),
+        }
+
+
+class ConversionError(OnnxPluginError):
+    """Some nodes could not be converted. The message and `report.blockers` name them all."""
+
+    def __init__(self, report: Report) -> None:
+        count = sum(report.unsupported.values())
+        lines = [f"{count} node{'s' * (count != 1)} cannot be converted:", *(f"  {each}" for each in report.blockers)]
+        super().__init__("\n".join(lines))
+        self.report = report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.report,)
+
+
+class BlockedError(ConversionError):
+    """No plugin claims them, or their plugins declined."""
+
+
+class PluginFailure(ConversionError, PluginError):
+    """At least one plugin raised or broke its contract."""

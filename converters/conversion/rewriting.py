@@ -1,0 +1,128 @@
+"""One pass over a model at one output opset: every node is inferred, and replaced if it has to be."""
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+
+from onnx import GraphProto, NodeProto
+
+from converters.conversion.matching import Match, Matcher
+from converters.conversion.replacing import Replacer
+from converters.conversion.report import Report
+from converters.conversion.scope import Scope
+from converters.conversion.survey import Survey
+from converters.conversion.upgrading import upgrade_for
+from converters.model import node_label, subgraphs
+from custom_op.errors import BindingError
+from custom_op.standard import standard_op
+from onnx_plugin.builder import control
+from onnx_plugin.builder.facts import UNKNOWN, Facts, Type, array_facts, facts_of
+from onnx_plugin.builder.inference import body_input_types, control_flow_types, dtypes_by_constraint, infer_node
+from onnx_plugin.builder.literals import exact_array
+from onnx_plugin.builder.schemas import check_inputs
+from onnx_plugin.declining import Decline
+from onnx_plugin.node import TensorReader, read_attributes
+
+_MOST_FAULTS_SHOWN = 3
+
+
+class Rewriter:
+    """The model is not touched until the returned scope is applied, so a pass can be given up at any node."""
+
+    def __init__(
+        self, matcher: Matcher, survey: Survey, replacer: Replacer, report: Report, load: TensorReader
+    ) -> None:
+        self._matcher, self._survey, self._replacer, self._report, self._load = matcher, survey, replacer, report, load
+        self._source = matcher.versions[""]
+        self._faults: Counter[str] = Counter()
+
+    def rewrite(self, graph: GraphProto, ir_version: int) -> Scope:
+        self._new_scope = functools.partial(
+            Scope, survey=self._survey, load=self._load, inputs_override=ir_version >= 4
+        )
+        return self._walk(self._new_scope(graph), is_copy=False)
+
+    def _walk(self, scope: Scope, is_copy: bool) -> Scope:
+        known, match_node, opset = scope.known, self._matcher.match, self._report.opset
+        for node in scope.graph.node[:]:
+            match = match_node(node)
+            inputs = [known[name] for name in node.input[:]]
+            bodies: list[list[Type]] = []
+            if node.attribute and subgraphs(node):
+                node = node if is_copy else _copied(node)
+                bodies = self._walk_bodies(node, match, inputs, scope)
+            if match.needs_work and self._replacer.convert(node, match, inputs, scope):
+                continue
+            if match.schema is None:
+                self._replacer.leave(node, match, inputs, scope)
+                continue
+            upgrade = upgrade_for(node, match.schema, self._source, opset) if opset > self._source else None
+            if upgrade is None or not self._replacer.upgrade(node, match, inputs, scope, upgrade):
+                scope.nodes.append(node)
+                scope.learn(node.output[:], self._infer(node, match, inputs, bodies, scope))
+        return scope
+
+    def _walk_bodies(
+        self, node: NodeProto, match: Match, inputs: Sequence[Facts | None], scope: Scope
+    ) -> list[list[Type]]:
+        passed: list[Type] = []
+        if match.schema is not None and node.op_type in ("Loop", "Scan") and self._source > 8:
+            axes = next((each.ints for each in node.attribute if each.name == "scan_input_axes"), ())
+            passed = body_input_types(node.op_type, inputs, _scanned(node), axes)
+        returned = []
+        for body in subgraphs(node):
+            inner = self._walk(self._new_scope(body, outer=scope, passed=passed), is_copy=True)
+            returned.append(inner.output_types())
+            inner.apply()
+            scope.is_changed |= inner.is_changed
+            scope.custom_ops += inner.custom_ops
+        return returned
+
+    def _infer(
+        self, node: NodeProto, match: Match, inputs: Sequence[Facts | None], bodies: list[list[Type]], scope: Scope
+    ) -> Sequence[Facts]:
+        schema, op_type, count = match.schema, node.op_type, len(node.output)
+        assert schema is not None
+        if op_type == "Constant" and len(node.attribute) == 1:
+            return [self._constant(node, scope)]
+        if op_type == "Identity" and inputs and inputs[0] is not None:
+            return [inputs[0]]
+        if bodies:
+            is_known = op_type in control.OPS and self._source > 8 and len(bodies) == 1 + (op_type == "If")
+            types = control_flow_types(op_type, inputs, bodies, _scanned(node)) if is_known else []
+            return [facts_of(kind) for kind in [*types, *[UNKNOWN] * count]]
+        try:
+            return infer_node(schema, op_type, node.attribute[:], inputs, count)
+        except BindingError as error:
+            self._note_fault(node, match, inputs, error)
+        except Decline:
+            pass  # a weight that is not being read
+        return [facts_of(kind) for kind in dtypes_by_constraint(schema, node.attribute[:], inputs, count)]
+
+    def _constant(self, node: NodeProto, scope: Scope) -> Facts:
+        if node.attribute[0].HasField("t"):
+            return scope.constant(node.attribute[0].t)
+        [(name, value)] = read_attributes(node, self._load).items()
+        return array_facts(exact_array(value, None).astype("float32") if "float" in name else exact_array(value, None))
+
+    def _note_fault(self, node: NodeProto, match: Match, inputs: Sequence[Facts | None], error: BindingError) -> None:
+        """A dtype that a replacement got wrong is the plugin's fault. Anything else may have come with the model."""
+        assert match.schema is not None
+        try:
+            check_inputs(standard_op(match.schema), inputs)
+        except BindingError as clash:
+            if self._replacer.blame_producer(node, clash):
+                return
+        self._faults[match.origin_type] += 1
+        if self._faults[match.origin_type] == 1 and len(self._faults) <= _MOST_FAULTS_SHOWN:
+            self._report.warn(f"onnx's inference objects to node {node_label(node)!r}, which stays as it is: {error}")
+
+
+def _copied(node: NodeProto) -> NodeProto:
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    return copy
+
+
+def _scanned(node: NodeProto) -> int:
+    return next((each.i for each in node.attribute if each.name == "num_scan_inputs"), 0)

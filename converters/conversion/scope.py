@@ -1,0 +1,152 @@
+"""One graph while it is rewritten: what is known of its values, and what is added to it."""
+
+from collections.abc import Hashable, Sequence
+
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
+
+from converters.conversion.survey import Survey
+from custom_op.errors import BindingError
+from custom_op.ir import CanonicalOp, TensorType
+from onnx_plugin.builder.facts import (
+    UNKNOWN,
+    Constant,
+    Facts,
+    Type,
+    as_dtype,
+    constant_facts,
+    facts_of,
+    type_from_proto,
+    type_to_proto,
+)
+from onnx_plugin.builder.values import Value
+from onnx_plugin.node import TensorReader
+
+
+class Known(dict[str, Facts | None]):
+    """Facts by value name, falling back on the enclosing graph's. The empty name is an absent input."""
+
+    def __init__(self, outer: "Known | None") -> None:
+        super().__init__({"": None})
+        self._outer = outer
+
+    def __missing__(self, name: str) -> Facts | None:
+        return facts_of(UNKNOWN) if self._outer is None else self._outer[name]
+
+
+class Scope:
+    def __init__(
+        self,
+        graph: GraphProto,
+        survey: Survey,
+        load: TensorReader,
+        *,
+        outer: "Scope | None" = None,
+        passed: Sequence[Type] = (),
+        inputs_override: bool = True,
+    ) -> None:
+        """`passed` has the types that a body is given. Before IR version 4 no input overrides an initializer."""
+        self.graph, self._survey = graph, survey
+        self.known = Known(outer and outer.known)
+        self.declared = {value.name: value for value in (*graph.value_info, *graph.output) if value.HasField("type")}
+        self.nodes: list[NodeProto] = []
+        self.is_changed = False
+        self.custom_ops: list[CanonicalOp] = []
+        self._initializers: list[TensorProto] = []
+        self._constant_names: dict[Hashable, str] = {}
+        self._stated: dict[str, Type | None] = {}
+        self._load = load
+        for sparse in graph.sparse_initializer:
+            self.known[sparse.values.name] = facts_of(TensorType(as_dtype(sparse.values.data_type), tuple(sparse.dims)))
+        for tensor in graph.initializer:
+            self.known[tensor.name] = self.constant(tensor)
+        for value, given in zip(graph.input, [*passed, *[UNKNOWN] * len(graph.input)], strict=False):
+            default = self.known.get(value.name)
+            if default is None or inputs_override:
+                fallback = given if default is None else TensorType(default.dtype, None)
+                self.known[value.name] = facts_of(_complete(type_from_proto(value.type), fallback))
+
+    def constant(self, tensor: TensorProto) -> Facts:
+        return constant_facts(Constant(tensor, self._load, object()))
+
+    def learn(self, names: Sequence[str], inferred: Sequence[Facts], *, trust_sizes: bool = False) -> None:
+        """Record a node's outputs. The model's own declarations fill in what inference left open.
+
+        Their sizes count only with `trust_sizes`: they go stale when someone makes a model's inputs dynamic.
+        """
+        for name, facts in zip(names, inferred, strict=False):
+            if (facts.shape is None or facts.dtype is None) and name in self.declared:
+                stated = type_from_proto(self.declared[name].type)
+                if not trust_sizes and not isinstance(stated, bytes) and stated.shape:
+                    stated = TensorType(stated.dtype, (None,) * len(stated.shape))
+                facts = facts_of(_complete(facts.type, stated))
+            self.known[name] = facts
+        self.known[""] = None
+
+    def contradiction(self, name: str, facts: Facts) -> str | None:
+        """Compare a replacement's output with its declaration. Another dtype raises; another shape is described."""
+        stated = facts_of(type_from_proto(self.declared[name].type) if name in self.declared else UNKNOWN)
+        if stated.dtype is not None and facts.dtype is not None and stated.dtype != facts.dtype:
+            raise BindingError(f"output {name!r} comes out as {facts.dtype}, but the model declares {stated.dtype}")
+        if stated.shape is None or facts.shape is None:
+            return None
+        sizes = zip(stated.shape, facts.shape, strict=False)
+        if len(stated.shape) == len(facts.shape) and not any(type(a) is type(b) is int and a != b for a, b in sizes):
+            return None
+        self._stated[name] = facts.type
+        return f"gives {name!r} the shape {list(facts.shape)}, but the model declares {list(stated.shape)}"
+
+    def forget(self, name: str) -> None:
+        self._stated[name] = None
+
+    def fresh_name(self, stem: str) -> str:
+        return self._survey.fresh_name(stem)
+
+    def constant_name(self, constant: Constant, stem: str) -> str:
+        if constant.identity not in self._constant_names:
+            tensor = TensorProto()
+            tensor.CopyFrom(constant.tensor)
+            tensor.name = self._constant_names[constant.identity] = self.fresh_name(stem)
+            self._initializers.append(tensor)
+        return self._constant_names[constant.identity]
+
+    def note_value(self, name: str, value: Value, custom: CanonicalOp) -> None:
+        # No other tool can infer a custom op's outputs, so the file states them.
+        self.custom_ops.append(custom)
+        if value.dtype is not None:
+            stated = type_from_proto(self.declared[name].type) if name in self.declared else UNKNOWN
+            self._stated[name] = _complete(value._facts.type, stated)
+
+    def output_types(self) -> list[Type]:
+        return [(self.known[value.name] or facts_of(UNKNOWN)).type for value in self.graph.output]
+
+    def apply(self) -> None:
+        """Write the new nodes, initializers and declarations into the graph."""
+        graph = self.graph
+        if self.is_changed:
+            del graph.node[:]
+            graph.node.extend(self.nodes)
+            graph.initializer.extend(self._initializers)
+        if self._stated:
+            outputs = {value.name for value in graph.output}
+            infos = [value for value in graph.value_info if value.name not in self._stated]
+            stated = ((name, kind) for name, kind in self._stated.items() if kind is not None and name not in outputs)
+            infos += [ValueInfoProto(name=name, type=type_to_proto(kind)) for name, kind in stated]
+            del graph.value_info[:]
+            graph.value_info.extend(infos)
+
+    def complete_outputs(self) -> None:
+        """onnx's checker wants a dtype and a rank on each output of a model, and many exporters leave them out."""
+        for value, inferred in zip(self.graph.output, self.output_types(), strict=True):
+            stated = type_from_proto(value.type)
+            if (completed := _complete(stated, inferred)) is not stated and facts_of(completed).is_typed:
+                value.type.CopyFrom(type_to_proto(completed))
+
+
+def _complete(kind: Type, fallback: Type) -> Type:
+    if isinstance(kind, bytes) or (kind.dtype is not None and kind.shape is not None):
+        return kind
+    if isinstance(fallback, bytes):
+        return fallback if kind.dtype is None else kind
+    return TensorType(
+        fallback.dtype if kind.dtype is None else kind.dtype, fallback.shape if kind.shape is None else kind.shape
+    )
