@@ -38,7 +38,7 @@ def attach_external_data(proto: ModelProto, path: Path, weights: Weights, *, nee
 def clear_values(tensor: TensorProto) -> None:
     """Removes the numbers that a tensor holds inline."""
     for field in _VALUE_FIELDS:
-        tensor.ClearField(field)  # type: ignore[arg-type]
+        tensor.ClearField(field)
 
 
 class _DataFiles:

@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from functools import cache
 from re import finditer
+from typing import Any
 
-from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import EncodeError
 from onnx import ModelProto, TensorProto, numpy_helper
 
@@ -26,6 +26,8 @@ from converters.model.wire import Wire, field_header
 from custom_op.errors import OnnxPluginError
 
 Piece = bytes | Span
+# Each of protobuf's implementations has its own class of descriptors.
+_Descriptor = Any
 
 # onnxruntime maps external tensors into memory, and a file system shares blocks only when they are aligned.
 _PAGE, _CACHE_LINE, _PAGED_BYTES = 4096, 64, 1 << 20
@@ -114,7 +116,7 @@ class _Splice:
         self._weights = weights
         self._marks = [*(match.start() for match in finditer(_INLINE_MARK, data)), len(data)]
 
-    def message(self, kind: Descriptor, start: int, end: int) -> list[Piece]:
+    def message(self, kind: _Descriptor, start: int, end: int) -> list[Piece]:
         if kind is TensorProto.DESCRIPTOR:
             return self._tensor(self._data[start:end])
         pieces: list[Piece] = []
@@ -148,5 +150,5 @@ class _Splice:
 
 
 @cache
-def _children(kind: Descriptor) -> dict[int, Descriptor]:
+def _children(kind: _Descriptor) -> dict[int, _Descriptor]:
     return {field.number: field.message_type for field in kind.fields if field.message_type}

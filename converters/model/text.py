@@ -65,7 +65,7 @@ def print_text(proto: ModelProto, form: str) -> bytes:
     """The model as a text file. It is read back, since the text formats drop what they cannot spell."""
     refusal = f"the {form} format cannot hold all of this model; give the output the suffix .onnx"
     try:
-        text = onnx.serialization.registry.get(form).serialize_proto(proto)
+        text: bytes = onnx.serialization.registry.get(form).serialize_proto(proto)
         again = parse_text(text, form)
     except _PARSE_ERRORS as error:
         raise InputError(refusal) from error

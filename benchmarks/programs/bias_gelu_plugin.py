@@ -1,0 +1,36 @@
+"""BiasGelu as a custom op with a numpy kernel."""
+
+import numpy as np
+
+from custom_op import TensorDesc, numpy_kernel, register_op
+from onnx_plugin import OnnxNode, Operator, onnx_plugin
+
+# numpy has no erf. Abramowitz and Stegun's formula 7.1.26 is within 1.5e-7 of it.
+P = 0.3275911
+COEFFICIENTS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+
+
+@register_op(op_type="NumpyBiasGelu")
+def infer(x: TensorDesc, bias: TensorDesc) -> TensorDesc:
+    return x
+
+
+@numpy_kernel(op_type="NumpyBiasGelu")
+def bias_gelu(x, bias):
+    x = x + bias
+    size = np.abs(x)
+    t = 1 / (1 + P / 2**0.5 * size)
+    tail = np.exp(-0.5 * x * x)
+    series = np.zeros_like(t)
+    for coefficient in COEFFICIENTS:
+        series += coefficient / 2
+        series *= t
+    return np.maximum(x, 0) - size * series * tail
+
+
+plugin = onnx_plugin(source="BiasGelu", domain="com.microsoft", opsets=[1], target="NumpyBiasGelu")
+
+
+@plugin.parse_node
+def parse(node: OnnxNode, target: Operator) -> None:
+    """The op has no attributes, and its ports match one to one."""

@@ -1,0 +1,37 @@
+"""latency.py RUNS FUSED CONVERTED [PLUGIN]: the median wall and CPU seconds of one run of each, on 128 tokens.
+
+With a plugin, CONVERTED runs in a `Session`. Everything has its default settings.
+"""
+
+import json
+import statistics
+import sys
+import time
+
+import numpy as np
+import onnxruntime
+
+from converters import Session
+
+BLOCKS = 3
+
+runs, fused, converted, *plugins = sys.argv[1:]
+sessions = [
+    onnxruntime.InferenceSession(fused),
+    Session(converted, plugins=plugins) if plugins else onnxruntime.InferenceSession(converted),
+]
+ids = np.random.default_rng(0).integers(1000, 30_000, (1, 128))
+feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+expected, actual = (session.run(None, feeds)[0] for session in sessions)
+np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-4 * np.abs(expected).max())
+
+times = [[], []]
+for _ in range(BLOCKS):
+    for session, taken in zip(sessions, times, strict=True):
+        time.sleep(0.5)  # After a run, the other session's threads go on spinning for a while.
+        session.run(None, feeds)
+        for _ in range(int(runs) // BLOCKS):
+            wall, cpu = time.perf_counter(), time.process_time()
+            session.run(None, feeds)
+            taken.append((time.perf_counter() - wall, time.process_time() - cpu))
+print(json.dumps([[statistics.median(column) for column in zip(*taken, strict=True)] for taken in times]))

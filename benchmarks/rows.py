@@ -1,0 +1,146 @@
+"""What is measured, against which peer, and the targets."""
+
+import json
+import os
+import sysconfig
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.measure import PROGRAMS, Bench, CannotRun, Command, program
+
+_GIGABYTE = 1 << 30
+_FUSED_OPS = ("Attention", "EmbedLayerNormalization", "SkipLayerNormalization")
+
+
+def nodes(bench: Bench) -> None:
+    """100,000 nodes, a tenth of them BiasGelu, against onnxscript's rewriter"""
+    model = _chain(bench, 100_000)
+    ours, peer = bench.compare(
+        {
+            "convert": _convert(model, bench.out / "m.onnx", "--no-verify"),
+            "onnxscript rewriter": program("onnxscript_rewrite", model, bench.out / "m.onnx"),
+        }
+    )
+    bench.at_least("times the rewriter's speed", peer.wall / ours.wall, 3)
+
+
+def external(bench: Bench) -> None:
+    """3 GB of external weights, also with the opset raised, against cp"""
+    model, out = _layers(bench, 3 * _GIGABYTE, "external"), bench.out / "m.onnx"
+    data = model.with_suffix(".bin")
+    plain, raised, start, copy, synced = bench.compare(
+        {
+            "convert": _convert(model, out, "--no-verify"),
+            "convert --opset 21": _convert(model, out, "--no-verify", "--opset", 21),
+            "start-up: convert with tiny weights": _convert(_layers(bench, 0, "external"), out, "--no-verify"),
+            "cp": ["cp", data, out],
+            "cp, then sync": ["sh", "-c", 'cp "$1" "$2" && sync "$2"', "sh", data, out],
+        }
+    )
+    slower = max(plain.wall, raised.wall)
+    bench.at_most("MB", max(plain.megabytes, raised.megabytes), 200)
+    bench.at_most("times cp, after start-up", (slower - start.wall) / copy.wall, 1.5)
+    print(
+        f"  convert waits for the disk and cp does not; against cp and sync: {(slower - start.wall) / synced.wall:.2f}"
+    )
+
+
+def inline(bench: Bench) -> None:
+    """1 GB of inline weights, against onnx's load and save"""
+    model, out = _layers(bench, _GIGABYTE, "inline"), bench.out / "m.onnx"
+    ours, peer = bench.compare(
+        {"convert": _convert(model, out, "--no-verify"), "onnx load and save": program("onnx_copy", model, out)}
+    )
+    bench.at_most("MB", ours.megabytes, 200)
+    bench.at_least("times onnx's speed", peer.wall / ours.wall, 3)
+
+
+def scaling(bench: Bench) -> None:
+    """ten times the nodes, and ten times the weights"""
+    models = {
+        "a tenth of the nodes": _chain(bench, 10_000),
+        "all the nodes": _chain(bench, 100_000),
+        "a tenth of the weights": _layers(bench, 3 * _GIGABYTE // 10, "external"),
+        "all the weights": _layers(bench, 3 * _GIGABYTE, "external"),
+    }
+    few, many, light, heavy = bench.compare(
+        {label: _convert(model, bench.out / "m.onnx", "--no-verify") for label, model in models.items()}
+    )
+    bench.at_most("times the time, for nodes", many.wall / few.wall, 12)
+    bench.at_most("times the time, for weights", heavy.wall / light.wall, 12)
+
+
+def verify_memory(bench: Bench) -> None:
+    """converting and verifying 3 GB of weights"""
+    model = _layers(bench, 3 * _GIGABYTE, "external")
+    ours, _ = bench.compare(
+        {
+            "convert and verify": _convert(model, bench.out / "m.onnx", "--require-verified"),
+            "onnxruntime: load and run": program("onnxruntime_once", model),
+        }
+    )
+    bench.at_most("times the weights' size", ours.megabytes * 1e6 / model.with_suffix(".bin").stat().st_size, 2)
+
+
+def verify_time(bench: Bench) -> None:
+    """converting and verifying fused MiniLM, against loading and running it once"""
+    model = _minilm()
+    ours, peer = bench.compare(
+        {
+            "convert and verify": _convert(model, bench.out / "m.onnx", "--require-verified"),
+            "onnxruntime: load and run": program("onnxruntime_once", model, model.with_name("minilm_inputs.npz")),
+        }
+    )
+    bench.at_most("times onnxruntime's time", ours.wall / peer.wall, 10)
+
+
+def minilm(bench: Bench) -> None:
+    """MiniLM converted at opset 17 against the fused model, both on onnxruntime"""
+    converted = bench.folder / "standard.onnx"
+    bench.run(_convert(_minilm(), converted, "--no-verify", "--opset", 17))
+    bench.at_most("times the fused model's time", _latency_ratio(bench, converted), 1.1)
+
+
+def kernels(bench: Bench) -> None:
+    """MiniLM in a Session, with its six BiasGelu nodes as Python kernels, against onnxruntime"""
+    converted, plugin = bench.folder / "kernels.onnx", PROGRAMS / "bias_gelu_plugin.py"
+    keep = [word for op in _FUSED_OPS for word in ("--keep", f"com.microsoft::{op}")]
+    bench.run(_convert(_minilm(), converted, "--no-verify", "--plugins", plugin, *keep))
+    bench.at_most("times onnxruntime's time", _latency_ratio(bench, converted, plugin), 1.5)
+
+
+ROWS: dict[str, Callable[[Bench], None]] = {
+    row.__name__.replace("_", "-"): row
+    for row in (nodes, external, inline, scaling, verify_memory, verify_time, minilm, kernels)
+}
+
+
+def _convert(model: Path, out: Path, *flags: object) -> Command:
+    return [Path(sysconfig.get_path("scripts"), "onnx-plugin"), "convert", model, "-o", out, *flags]
+
+
+def _chain(bench: Bench, count: int) -> Path:
+    path = bench.folder / f"chain-{count}.onnx"
+    bench.run(program("make_model", "chain", path, round(count * bench.scale)))
+    return path
+
+
+def _layers(bench: Bench, size: int, storage: str) -> Path:
+    path = bench.folder / f"{storage}-{size}.onnx"
+    bench.run(program("make_model", storage, path, round(size * bench.scale)))
+    return path
+
+
+def _minilm() -> Path:
+    path = Path(os.environ.get("ONNX_PLUGIN_FULL_MODELS", ""), "minilm_transformers_opt.onnx")
+    if not path.is_file():
+        raise CannotRun(f"set ONNX_PLUGIN_FULL_MODELS to the folder that holds {path.name}")
+    return path
+
+
+def _latency_ratio(bench: Bench, converted: Path, *plugins: Path) -> float:
+    runs = max(3, round(60 * bench.scale))
+    fused, ours = json.loads(bench.run(program("latency", runs, _minilm(), converted, *plugins)))
+    for label, (wall, cpu) in (("converted, one run", ours), ("fused, one run", fused)):
+        print(f"  {label:<40}{wall * 1e3:8.1f} ms wall{cpu * 1e3:7.1f} ms CPU")
+    return float(ours[0] / fused[0])
