@@ -1,0 +1,74 @@
+"""Ascend's attention steps and softmaxes."""
+
+import numpy as np
+
+from converters.packs.ascend import DOMAINS
+from converters.packs.ascend.references.conventions import given
+from converters.packs.numerics import Array, log_softmax, precise
+from onnx_plugin import Decline, reference
+
+
+def _softmax(x: Array) -> Array:
+    return np.asarray(np.exp(log_softmax(x)))
+
+
+@reference(source="NPURotaryMul", domain=DOMAINS)
+def rotary_mul(x: Array, cos: Array, sin: Array, *, rotary_mode: str = "half") -> Array:
+    half = x.shape[-1] // 2
+    pairings = {"half": (slice(half), slice(half, None)), "interleave": (slice(0, None, 2), slice(1, None, 2))}
+    if rotary_mode not in pairings:
+        raise Decline(f"rotary_mode is {rotary_mode!r}; 'half' and 'interleave' are supported")
+    first, second = pairings[rotary_mode]
+    wide, turned = precise(x), np.empty(x.shape)
+    turned[..., first], turned[..., second] = -wide[..., second], wide[..., first]
+    return np.asarray(wide * precise(cos) + turned * precise(sin)).astype(x.dtype)
+
+
+@reference(source="NPUScaledMaskedSoftmax", domain=DOMAINS)
+def scaled_masked_softmax(x: Array, mask: Array, *, scale: float = 1.0, fixed_triu_mask: int = 0) -> Array:
+    if fixed_triu_mask:
+        raise Decline("fixed_triu_mask is set, a mode that the vendor documents as unfinished")
+    return _softmax(np.where(mask, -10000, precise(x) * scale)).astype(x.dtype)
+
+
+@reference(source="NPUMaskedSoftmaxWithRelPosBias", domain=DOMAINS)
+def masked_softmax_with_rel_pos_bias(
+    x: Array, mask: Array | None, bias: Array, *, scale_value: float = 1.0, inner_precision_mode: int = 0
+) -> Array:
+    heads, rows, columns = x.shape[-3:]
+    logits = precise(x) * scale_value + precise(bias).reshape(-1, rows, columns)
+    if (mask := given(mask)) is not None:
+        per_window = precise(mask).reshape(-1, 1, rows, columns)
+        logits = logits.reshape(-1, len(per_window), heads, rows, columns) + per_window
+    return _softmax(logits).reshape(x.shape).astype(x.dtype)
+
+
+@reference(source="NPUFusedAttentionScore", domain=DOMAINS)
+def fused_attention_score(
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array,
+    *,
+    scale: float,
+    keep_prob: float = 1.0,
+    query_transpose: int = 0,
+    key_transpose: int = 0,
+    bmm_score_transpose_a: int = 0,
+    bmm_score_transpose_b: int = 0,
+    value_transpose: int = 0,
+    dx_transpose: int = 0,
+) -> Array:
+    if keep_prob != 1:
+        raise Decline(f"keep_prob is {keep_prob:g}, so the op drops values at random; export it with 1")
+    # dx_transpose concerns the gradient only.
+    if query_transpose or key_transpose or value_transpose or bmm_score_transpose_a or bmm_score_transpose_b:
+        raise Decline("a transpose flag is set, and the vendor does not say which layout it stands for")
+    context = _softmax(scale * precise(query) @ precise(key).swapaxes(-1, -2) + precise(mask)) @ precise(value)
+    batch, heads, length, depth = context.shape
+    return np.asarray(context).swapaxes(1, 2).reshape(batch * length, heads * depth).astype(query.dtype)
+
+
+@reference(source="NPUSoftmaxCrossEntropyWithLogits", domain=DOMAINS)
+def softmax_cross_entropy(features: Array, labels: Array) -> Array:
+    return np.asarray(-(precise(labels) * log_softmax(precise(features))).sum(-1)).astype(features.dtype)

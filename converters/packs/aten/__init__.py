@@ -1,0 +1,3 @@
+"""PyTorch's ATen fallback nodes."""
+
+DOMAINS = ("org.pytorch.aten", "ai.onnx")

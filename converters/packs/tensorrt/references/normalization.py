@@ -1,0 +1,44 @@
+"""TensorRT's normalization plugins."""
+
+import numpy as np
+
+from converters.packs.numerics import Array, group_norm
+from converters.packs.tensorrt import DOMAINS
+from onnx_plugin import Decline, reference
+
+
+@reference(source="InstanceNormalization_TRT", domain=DOMAINS)
+def instance_normalization(
+    x: Array,
+    scale_input: Array | None = None,
+    bias_input: Array | None = None,
+    *,
+    epsilon: float,
+    scales: list[float] | Array | None = None,
+    bias: list[float] | Array | None = None,
+    relu: int = 0,
+    alpha: float = 0.0,
+    plugin_version: str = "1",
+    plugin_namespace: str = "",
+) -> Array:
+    # The plugin has its weights in attributes. A standard node that was only renamed still has them as inputs.
+    if (scales is None) == (scale_input is None) or (bias is None) == (bias_input is None):
+        raise Decline("the scales and the bias must each be given once, as an attribute or as an input")
+    gamma = np.asarray(scale_input if scales is None else scales)
+    beta = np.asarray(bias_input if bias is None else bias)
+    y = group_norm(x, gamma, beta, x.shape[1], epsilon)[0]
+    return (np.where(y < 0, y * alpha, y) if relu > 0 else y).astype(x.dtype)
+
+
+@reference(source="GroupNormalizationPlugin", domain=DOMAINS)
+def group_normalization(
+    x: Array,
+    gamma: Array,
+    beta: Array,
+    *,
+    num_groups: int = 1,
+    eps: float = 1e-5,
+    plugin_version: str = "1",
+    plugin_namespace: str = "",
+) -> Array:
+    return group_norm(x, gamma, beta, num_groups, eps)[0].astype(x.dtype)
