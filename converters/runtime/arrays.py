@@ -28,18 +28,26 @@ _UNREADABLE = (
 def read_arrays(path: str | os.PathLike[str], model: Model) -> tuple[dict[str, Any], list[str]]:
     """Feeds for the model, and a note on each array that had to be cast or was left out."""
     graph = model.proto.graph
-    types = {value.name: value.type for value in graph.input}
-    notes: list[str] = []
     try:
-        stored = _read(Path(path), required_inputs(graph), types)
-        for name in [value.name for value in graph.output if value.name in stored and value.name not in types]:
-            notes.append(f"{name!r} is an output of the model, so its array is not used")
-            del stored[name]
-        _gather_sequences(stored, types)
-        check_names(graph, stored)
-        return {name: _fit(name, value, types[name], notes) for name, value in stored.items()}, notes
+        stored = _read(Path(path), required_inputs(graph), {value.name: value.type for value in graph.input})
+        return fit_arrays(stored, model)
     except _UNREADABLE as error:
         raise _unreadable(path, error) from error
+
+
+def fit_arrays(arrays: Mapping[str, Any], model: Model) -> tuple[dict[str, Any], list[str]]:
+    """As `read_arrays`, for arrays that are in memory."""
+    graph, given = model.proto.graph, dict(arrays)
+    types = {value.name: value.type for value in graph.input}
+    notes: list[str] = []
+    for name in dict.fromkeys(value.name for value in graph.output if value.name in given and value.name not in types):
+        notes.append(f"{name!r} is an output of the model, so its array is not used")
+        del given[name]
+    _gather_sequences(given, types)
+    check_names(graph, given)
+    # What is still missing is of optional type, and so empty.
+    feeds = dict.fromkeys(value.name for value in required_inputs(graph))
+    return feeds | {name: _fit(name, value, types[name], notes) for name, value in given.items()}, notes
 
 
 def read_recorded_outputs(path: str | os.PathLike[str], model: Model) -> dict[str, Any]:

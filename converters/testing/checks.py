@@ -1,0 +1,181 @@
+"""One-call checks of a plugin or custom op on one node. They use `convert` and `verify`, as a real model does."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+import numpy as np
+from onnx import ModelProto, checker, shape_inference
+
+from converters.catalog import Catalog, Location, Plugins
+from converters.conversion import BlockedError, Result, convert
+from converters.runtime import Runtime
+from converters.testing.cases import NodeCase
+from converters.verification import verify
+from converters.verification.conclusion import TRIVIAL
+from custom_op.errors import InputError, OnnxPluginError
+from custom_op.ir import TensorType
+from custom_op.operators import CustomOp, find_op
+from custom_op.stored import DOMAIN
+from onnx_plugin.builder.schemas import LOWEST_OPSET
+
+Headers = Location | Iterable[Location]
+
+
+class CheckFailure(AssertionError):
+    """`declined`: no conversion. `broken`: an error. `differs`: a wrong result. `unverified`: no oracle ran."""
+
+    def __init__(self, kind: Literal["declined", "broken", "differs", "unverified"], text: str, case: NodeCase) -> None:
+        super().__init__(f"{text}\ncase: {case!r}")
+        self.kind = kind
+        self.text = text
+
+
+@functools.cache
+def shared_runtime() -> Runtime:
+    """One child process for all checks: starting it takes as long as fifty of them."""
+    return Runtime(isolated=True)
+
+
+def check_plugin(
+    case: NodeCase,
+    *,
+    opset: int | None = None,
+    plugins: Plugins = (),
+    dynamic: bool = False,
+    portable: bool = False,
+    op_headers: Headers = (),
+) -> Result:
+    """Assert that the node converts to a valid model which matches its oracle, and return the conversion.
+
+    `opset` pins the output's; without it the lowest that serves is taken. With `dynamic`, the plugin sees no sizes.
+    """
+    __tracebackhide__ = True
+    runtime = shared_runtime()
+    model = _model(case, opset, dynamic, plugins, op_headers)
+    try:
+        result = convert(model, plugins=plugins, opset=opset, portable=portable, op_headers=op_headers)
+    except BlockedError as error:
+        raise CheckFailure("declined", str(error.report.blockers[0]), case) from None
+    except InputError:
+        raise
+    except OnnxPluginError as error:
+        raise CheckFailure("broken", str(error), case) from error
+    if not result.report.converted:
+        reason = "".join(map(str, result.report.declined)) or f"no plugin claims {case.op_type}"
+        raise CheckFailure("declined", reason, case)
+    if fault := _checker_fault(result.converted.proto):
+        raise CheckFailure("broken", f"onnx's checker refuses the converted model: {fault}", case)
+    try:
+        verification = verify(model, result, inputs=case.feeds, runtime=runtime)
+    except OnnxPluginError as error:
+        raise CheckFailure("broken", str(error), case) from error
+    if (mismatch := verification.first_mismatch) is not None:
+        text = "\n".join(mismatch.lines()[:3]).removeprefix("first mismatch: ")
+        raise CheckFailure("broken" if mismatch.output is None else "differs", text, case)
+    # A constant output says little of a model. Here it is one case of many, and the very one that shrinking seeks.
+    if reasons := [reason for reason in verification.reasons if not reason.endswith(TRIVIAL)]:
+        raise CheckFailure("unverified", "\n".join(["not verified:", *reasons]), case)
+    return result
+
+
+def check_declines(
+    case: NodeCase,
+    match: str = "",
+    *,
+    opset: int | None = None,
+    plugins: Plugins = (),
+    dynamic: bool = False,
+    op_headers: Headers = (),
+) -> None:
+    """Assert that the node's plugin declines it, with a reason in which the regular expression `match` is found."""
+    __tracebackhide__ = True
+    model = _model(case, opset, dynamic, plugins, op_headers)
+    try:
+        report = convert(model, plugins=plugins, opset=opset, op_headers=op_headers).report
+    except BlockedError as error:
+        report = error.report
+    findings = [each for each in (*report.blockers, *report.declined) if each.plugin is not None]
+    if not findings:
+        outcome = "it was converted" if report.converted else "no plugin claims it"
+        raise AssertionError(f"expected the node to be declined, but {outcome}\ncase: {case!r}")
+    if not re.search(match, findings[0].reason):
+        raise AssertionError(f"the node was declined without {match!r}: {findings[0].reason}\ncase: {case!r}")
+
+
+def check_custom_op(
+    case: NodeCase,
+    *,
+    opset: int | None = None,
+    plugins: Plugins = (),
+    dynamic: bool = False,
+    standard_form: bool = True,
+    op_headers: Headers = (),
+) -> list[np.ndarray]:
+    """Assert that a custom op's inference, kernel and standard form agree, and return the kernel's outputs.
+
+    Inference is also asked with sizes unknown. It may refuse those, but what it says must be true.
+    """
+    __tracebackhide__ = True
+    if case.domain != DOMAIN:
+        raise ValueError(f"a custom op's case has domain={DOMAIN!r}, not {case.domain!r}")
+    op = _custom_op(case, plugins, op_headers)
+    attrs, layout, arrays = case.given_attrs, case.layout(op.ir), case.arrays
+    try:
+        outputs = op.run(arrays, attrs, layout, node_name=case.op_type)
+    except OnnxPluginError as error:
+        raise CheckFailure("broken", str(error), case) from error
+    for types in _partly_unknown(arrays):
+        try:
+            inferred = op.infer(types, attrs, layout, node_name=case.op_type)
+        except OnnxPluginError:
+            continue
+        for index, (output, (dtype, shape)) in enumerate(zip(outputs, inferred, strict=True)):
+            sizes = output.shape if shape is None else shape
+            wrong = any(isinstance(size, int) and size != real for size, real in zip(sizes, output.shape, strict=False))
+            if wrong or len(sizes) != output.ndim or (dtype is not None and dtype != output.dtype):
+                text = (
+                    f"for inputs of shapes {[each and each.shape for each in types]}, the inference at {op.site} gives "
+                    f"output {index} as {dtype} {shape}, but the kernel gives {output.dtype} {output.shape}"
+                )
+                raise CheckFailure("differs", text, case)
+    if standard_form:
+        check_plugin(case, opset=opset, plugins=plugins, dynamic=dynamic, portable=True, op_headers=op_headers)
+    return outputs
+
+
+def _custom_op(case: NodeCase, plugins: Plugins, op_headers: Headers) -> CustomOp:
+    op = find_op(case.op_type, Catalog(plugins, op_headers).registry)
+    if op is None:
+        raise InputError(f"no custom op {case.op_type!r} is registered; pass its file as plugins=")
+    return op
+
+
+def _model(case: NodeCase, opset: int | None, dynamic: bool, plugins: Plugins, op_headers: Headers) -> ModelProto:
+    ir = _custom_op(case, plugins, op_headers).ir if case.domain == DOMAIN else None
+    return case.model(opset or LOWEST_OPSET, dynamic=dynamic, ir=ir)
+
+
+def _partly_unknown(arrays: list[np.ndarray | None]) -> Iterator[list[TensorType | None]]:
+    """The inputs' types with no size known, and with one axis unknown at a time."""
+    known = [None if array is None else TensorType(array.dtype, array.shape) for array in arrays]
+    yield [each and TensorType(each.dtype, (None,) * len(each.shape or ())) for each in known]
+    for index, array in enumerate(arrays):
+        for axis in range(0 if array is None else array.ndim):
+            assert array is not None
+            shape = (*array.shape[:axis], None, *array.shape[axis + 1 :])
+            yield [*known[:index], TensorType(array.dtype, shape), *known[index + 1 :]]
+
+
+def _checker_fault(proto: ModelProto) -> str | None:
+    copy = ModelProto()
+    copy.CopyFrom(proto)
+    # The checker wants a rank on each output, which a case does not declare and inference cannot always find.
+    copy.graph.value_info.extend(value for value in copy.graph.output if value.HasField("type"))
+    del copy.graph.output[:]
+    try:
+        checker.check_model(copy, full_check=True)
+    except (checker.ValidationError, shape_inference.InferenceError) as error:
+        return " ".join(str(error).split())
+    return None
