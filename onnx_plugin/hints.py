@@ -16,7 +16,7 @@ decomposition, a hint names only what it needs: further inputs and attributes ar
 
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -25,9 +25,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from custom_op._scope import current_registry
 from custom_op.errors import PluginError, definition_site, describe, failure_site, short_site
+from onnx_plugin.calling import ShortForm
 from onnx_plugin.origins import OriginTable, origin_patterns
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_NO_DEFAULT = (None, inspect.Parameter.empty)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +124,7 @@ class Hints:
         return self._bind("inputs", callback)
 
     def _bind(self, kind: str, callback: F) -> F:
-        if not callable(callback):
+        if not inspect.isfunction(callback):
             raise TypeError(f"the {kind} hint must be a function")
         if kind in self._callbacks:
             raise ValueError(f"a {kind} hint is already bound, at {definition_site(self._callbacks[kind])}")
@@ -133,7 +136,9 @@ class HintTable(OriginTable[Hints]):
     """The hints of one registry, by origin type."""
 
 
-def hints(*, source: str | Iterable[str], domain: str | Iterable[str], opsets: Iterable[int] | None = None) -> Hints:
+def hints(
+    *, source: str | Collection[str], domain: str | Collection[str], opsets: Collection[int] | None = None
+) -> Hints:
     """Register hints for one or several ops; `opsets` may be left out for all versions."""
     caller = sys._getframe(1)
     entry = Hints(f"{caller.f_code.co_filename}:{caller.f_lineno}")
@@ -149,17 +154,11 @@ def bound_hint(entry: Hints | None, kind: str) -> Callable[..., Any] | None:
 
 def call_hint(callback: Callable[..., Any], first: Any, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
     """Call a hint with as many of the inputs and attributes as it names."""
-    parameters = list(inspect.signature(callback).parameters.values())[1:]
-    kinds = {parameter.kind for parameter in parameters}
-    slots = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    given = list(inputs) if inspect.Parameter.VAR_POSITIONAL in kinds else list(inputs[: len(slots)])
-    given += [None if slot.default is slot.empty else slot.default for slot in slots[len(given) :]]
-    named = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
-    free = inspect.Parameter.VAR_KEYWORD in kinds
-    taken = {slot.name for slot in slots}
-    keywords = {name: value for name, value in attrs.items() if name in named or (free and name not in taken)}
+    form = ShortForm(callback, leading=1)
+    given = inputs if form.takes_more_inputs else inputs[: len(form.inputs)]
+    named = {*form.attributes, *(slot.name for slot in form.inputs[len(given) :] if slot.default not in _NO_DEFAULT)}
     try:
-        return callback(first, *given, **keywords)
+        return form.call([first], given, {k: v for k, v in attrs.items() if k in named or form.takes_any_attribute})
     except Exception as error:
         site = short_site(failure_site(error, definition_site(callback)))
         raise PluginError(f"the hint at {site} raised {describe(error)}") from error

@@ -1,0 +1,109 @@
+"""From the evidence on each node and on the whole model to one verdict."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from converters.verification.changes import Kind
+from converters.verification.checks import NodeCheck, Trial
+from converters.verification.drift import is_random
+from converters.verification.oracles import ONNXRUNTIME, STRONGEST_FIRST
+from converters.verification.original import Original
+from converters.verification.verdict import Mismatch, NodeResult, Verification, listed
+from converters.verification.whole import Whole
+
+TRIVIAL = "the inputs gave only NaN or constant outputs, which show nothing; give others with --inputs"
+_OTHER_INPUTS = "give inputs that it accepts with --inputs, or fix its sizes with --shape"
+_ORACLES = (
+    "write a @reference for the op, give the vendor's kernels with --custom-op-library, "
+    "or give a test_data_set folder with recorded outputs as --inputs"
+)
+
+
+def conclude(original: Original, whole: Whole, trials: Sequence[Trial]) -> Verification:
+    checks = [check for check in original.checks if check.change.compared]
+    results = {check: _result(check, original, trials) for check in checks}
+    nodes = []
+    for check, result in results.items():
+        reason = f"it lies inside {result.node!r}, which can only be compared as a whole"
+        nodes += [
+            result,
+            *(NodeResult(name, origin, None, "unchecked", reason=reason) for name, origin in check.change.enclosed),
+        ]
+    mismatch = first_mismatch([check for check in checks if results[check].status == "failed"]) or whole.mismatch
+    for result in nodes:
+        if mismatch is whole.mismatch and mismatch and (result.node, result.plugin) == (mismatch.node, mismatch.plugin):
+            result.status, result.reason = "failed", None
+    used = {check.strongest for check in checks if check.verdict} or ({ONNXRUNTIME} if whole.compared else set())
+    verification = Verification(
+        "failed",
+        oracle=next((name for name in reversed(STRONGEST_FIRST) if name in used), mismatch and mismatch.oracle),
+        first_mismatch=mismatch,
+        nodes=nodes,
+        end_to_end=whole.result,
+        trials=[trial.description for trial in trials],
+        notes=list(dict.fromkeys(whole.notes)),
+    )
+    if mismatch is None:
+        verification.reasons = _grouped(nodes) or _doubts(original, whole, bool(checks))
+        verification.status = "unverified" if verification.reasons else "passed"
+        if not verification.reasons and not whole.compared:
+            verification.notes.append(f"the whole models were not compared: {whole.obstacle or original.failure}")
+    return verification
+
+
+def first_mismatch(checks: Sequence[NodeCheck]) -> Mismatch | None:
+    return next((check.verdict.mismatch for check in checks if check.verdict and check.verdict.mismatch), None)
+
+
+def _result(check: NodeCheck, original: Original, trials: Sequence[Trial]) -> NodeResult:
+    change, evidence = check.change, check.verdict
+    result = NodeResult(change.name, change.origin_type, change.plugin, "unchecked")
+    if evidence is None:
+        result.reason = _why_unchecked(check, original, trials)
+        return result
+    result.oracle, result.error, result.tolerance = check.strongest, evidence.error, evidence.tolerance
+    if evidence.mismatch and evidence.mismatch.position is not None and any(map(is_random, change.replacement)):
+        result.reason = "it draws random numbers, so its values cannot be compared; a `defined` hint can say which can"
+    elif evidence.mismatch:
+        result.status = "failed"
+    elif change.altered_weights:
+        result.reason = f"the weight {listed(change.altered_weights)} differs, in a way that the trials did not show"
+    elif check.wants_variety and not evidence.variety.shown(len(trials)):
+        result.reason = TRIVIAL
+    else:
+        result.status, result.reason = "passed", evidence.excuse
+    return result
+
+
+def _why_unchecked(check: NodeCheck, original: Original, trials: Sequence[Trial]) -> str:
+    refused = all(trial.refused for trial in trials)
+    if check.obstacle is not None:
+        way_out = f". {_OTHER_INPUTS.capitalize()}, or {_ORACLES}" if refused else f". {_ORACLES.capitalize()}"
+        return f"no oracle ran it: {check.obstacle}{way_out}" if check.lacks_oracle else check.obstacle
+    if original.failure is not None and (check.change.root is check.change.node or refused):
+        return f"the original does not run that far: {original.failure}" + (f"; {_OTHER_INPUTS}" if refused else "")
+    return "no trial reached it; give inputs that take its branch with --inputs"
+
+
+def _grouped(nodes: Sequence[NodeResult]) -> list[str]:
+    """One line for all the nodes of an op that are unchecked for the same reason."""
+    groups: dict[tuple[str, str], list[NodeResult]] = defaultdict(list)
+    for result in nodes:
+        if result.status == "unchecked":
+            groups[result.origin_type, (result.reason or "").partition(":")[0]].append(result)
+    return [
+        f"{listed([each.node for each in group])} ({group[0].origin_type}): {group[0].reason}"
+        for group in groups.values()
+    ]
+
+
+def _doubts(original: Original, whole: Whole, changed: bool) -> list[str]:
+    """What keeps a model from passing although no node is wrong or unchecked."""
+    if whole.compared:
+        return [] if whole.variety.shown(whole.compared) else [TRIVIAL]
+    if whole.obstacle and not any(check.lacks_oracle for check in original.checks):
+        return [f"the converted model cannot run here: {whole.obstacle}"]
+    # A kept vendor node that nothing runs is the same on both sides, and no reason to doubt the converted ones.
+    if changed and any(check.change.kind is Kind.KEPT and check.lacks_oracle for check in original.checks):
+        return []
+    return [f"the original does not run: {original.failure}; {_OTHER_INPUTS}"]

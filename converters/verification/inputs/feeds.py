@@ -1,0 +1,150 @@
+"""The `Feed` that hints are given, and the wishes that it collects for the graph's inputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from onnx import TensorProto, helper
+
+from converters.runtime.fitting import declared_dtype, declared_shape
+from converters.verification.inputs.sizes import Sizes
+from converters.verification.inputs.tracing import Link, Source
+from converters.verification.scope import Scope
+
+_ELEMENTS = (Link.SAME, Link.RESHAPED, Link.PICKED)
+
+
+@dataclass(eq=False)
+class Wish:
+    """What the nodes that read one graph input ask of its values. Earlier fields outrank later ones."""
+
+    values: np.ndarray | None = None
+    counts: np.ndarray | None = None  # the number of ones in each row of a mask
+    padding: str | None = None
+    bounds: tuple[float, float] | None = None
+
+
+@dataclass
+class Round:
+    """One pass over the hints."""
+
+    sizes: Sizes
+    wishes: dict[str, Wish]
+    peek: Callable[[str], Any]  # a value of the original under the wishes so far, or None
+
+
+class TracedFeed:
+    """Implements `onnx_plugin.hints.Feed`."""
+
+    def __init__(self, scope: Scope, name: str, source: Source | None, state: Round) -> None:
+        self._scope = scope
+        self._name = name
+        self._source = source
+        self._state = state
+
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        constant, kind = self._scope.constant(self._name), self._scope.declared(self._name)
+        number = constant.data_type if isinstance(constant, TensorProto) else 0
+        if (node := self._scope.producer(self._name)) is not None and node.op_type == "Cast":
+            number = next((attribute.i for attribute in node.attribute if attribute.name == "to"), 0)
+        if number:
+            return np.dtype(helper.tensor_dtype_to_np_dtype(number))
+        if kind is not None and (dtype := declared_dtype(kind)) is not None:
+            return dtype
+        return getattr(self._state.peek(self._name), "dtype", None)
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        evident = self.evident_shape
+        return evident if evident is not None else getattr(self._state.peek(self._name), "shape", None)
+
+    @property
+    def evident_shape(self) -> tuple[int, ...] | None:
+        """The shape, if it takes no run of the model to tell."""
+        sizes = self._state.sizes
+        if (constant := self._scope.constant(self._name)) is not None:
+            return tuple(constant.dims)
+        if source := self._linked(Link.SAME, Link.SHAPE):
+            return sizes.shape(source.name)
+        kind = self._scope.declared(self._name)
+        declared = None if kind is None else declared_shape(kind)
+        found = [sizes.of_symbol(dim) if isinstance(dim, str) else dim for dim in declared or ()]
+        return None if declared is None or None in found else tuple(size for size in found if size is not None)
+
+    @property
+    def constant(self) -> np.ndarray | None:
+        return self._scope.array(self._name)
+
+    @property
+    def small_constant(self) -> np.ndarray | None:
+        return self._scope.small_array(self._name)
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether requests for its values can be met."""
+        return self._linked(*_ELEMENTS) is not None
+
+    @property
+    def is_size(self) -> bool:
+        return self._linked(Link.SIZE) is not None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it comes from an input of integers or booleans."""
+        source = self._linked(*_ELEMENTS)
+        kind = source and self._scope.declared(source.name)
+        dtype = declared_dtype(kind) if kind else None
+        return dtype is not None and dtype.kind in "iub"
+
+    def resize(self, *sizes: int | None) -> None:
+        if source := self._linked(Link.SAME, Link.SHAPE):
+            self._state.sizes.ask(source.name, sizes)
+
+    def between(self, low: float, high: float) -> None:
+        if source := self._linked(Link.SIZE):
+            low, high = sorted(_undone(source, np.array([low, high])))
+            shape = self._state.sizes.shape(source.name)
+            if -len(shape) <= source.axis < len(shape) and not low <= shape[source.axis] <= high:
+                self._ask_size(source, np.clip(shape[source.axis], low, high))
+        elif source := self._linked(*_ELEMENTS):
+            low, high = sorted(float(each) for each in _undone(source, np.array([low, high])))
+            wish = self._state.wishes[source.name]
+            earlier = wish.bounds or (low, high)
+            both = max(low, earlier[0]), min(high, earlier[1])
+            wish.bounds = both if both[0] <= both[1] else earlier
+
+    def mask(self, padding: str = "either") -> None:
+        if padding not in ("either", "left", "right"):
+            raise ValueError(f"padding is 'either', 'left' or 'right', not {padding!r}")
+        if source := self._linked(*_ELEMENTS):
+            wish = self._state.wishes[source.name]
+            wish.padding = padding if wish.padding in (None, "either") else wish.padding
+
+    def fill(self, values: ArrayLike) -> None:
+        source = self._linked(Link.SAME, Link.RESHAPED, Link.SIZE, Link.COUNT)
+        if source is None:
+            return
+        array, wish = _undone(source, np.asarray(values)), self._state.wishes[source.name]
+        if source.link is Link.SIZE:
+            self._ask_size(source, array.max())
+        elif source.link is Link.COUNT:
+            wish.counts = array if wish.counts is None else wish.counts
+        elif wish.values is None:
+            wish.values = array
+
+    def _linked(self, *links: Link) -> Source | None:
+        return self._source if self._source is not None and self._source.link in links else None
+
+    def _ask_size(self, source: Source, size: Any) -> None:
+        sizes: list[int | None] = [None] * len(self._state.sizes.shape(source.name))
+        if -len(sizes) <= source.axis < len(sizes):
+            sizes[source.axis] = int(size)
+            self._state.sizes.ask(source.name, sizes)
+
+
+def _undone(source: Source, values: np.ndarray) -> np.ndarray:
+    """What the graph input must hold for the node to get `values`."""
+    return values if (source.factor, source.offset) == (1, 0) else (values - source.offset) / source.factor

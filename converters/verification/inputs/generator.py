@@ -1,0 +1,199 @@
+"""Makes up one trial after another, learning from which of them the original refuses."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, ValueInfoProto
+
+from converters.catalog import Catalog
+from converters.model import is_standard, opset_versions, origin_type, plain_domain, subgraphs
+from converters.runtime.fitting import declared_dtype, declared_shape, required_inputs
+from converters.verification.checks import Trial
+from converters.verification.inputs.feeds import Round, TracedFeed, Wish
+from converters.verification.inputs.guesses import FALLBACKS, FIRST, STYLES, Guess, Style
+from converters.verification.inputs.sizes import Port, Sizes
+from converters.verification.inputs.standard import STANDARD_HINTS
+from converters.verification.inputs.tracing import Source, trace
+from converters.verification.inputs.values import make_array
+from converters.verification.oracles import Values
+from converters.verification.scope import Scope
+from custom_op.errors import OnnxPluginError, PluginError
+from onnx_plugin.hints import bound_hint, call_hint
+from onnx_plugin.node import read_attributes
+
+MAX_BYTES = 1 << 30
+"""The most that one trial's generated inputs may take. docs/verification.md states it."""
+
+_MAX_ROUNDS = 5
+_PEEKS_PER_OP = 2  # in one round: a model's layers repeat, and each peek runs the model up to there
+_ENOUGH_GUESSES = 2
+_DESCRIBED = 3
+
+
+class CannotGenerate(OnnxPluginError):
+    """No inputs can be made up for this model."""
+
+
+@dataclass
+class _Reader:
+    """A node that reads a graph input, and has something to say about it."""
+
+    scope: Scope
+    node: NodeProto
+    hint: Callable[..., Any]
+    sources: list[Source | None]
+    attrs: dict[str, Any]
+
+
+class Generator:
+    def __init__(
+        self,
+        scope: Scope,
+        catalog: Catalog,
+        shapes: Mapping[str, Sequence[int]],
+        peek: Callable[[Sequence[str], Values], Values],
+    ) -> None:
+        self.notes: list[str] = []
+        self._scope = scope
+        self._catalog = catalog
+        self._shapes = shapes
+        self._peek = peek
+        self._versions = opset_versions(scope.model.proto)
+        self._ports: dict[str, Port] = {}
+        self._readers: list[_Reader] = []
+        self._images = any("conv" in node.op_type.lower() for node in scope.nodes)
+
+    def trials(self) -> Iterator[Trial]:
+        """The caller runs each trial before it asks for the next."""
+        self._ports = {value.name: _port(value) for value in required_inputs(self._scope.graph)}
+        self._readers = list(self._find_readers(self._scope))
+        accepted: list[Guess] = []
+        too_large: CannotGenerate | None = None
+        made = 0
+        for guess in (*FIRST, *FALLBACKS):
+            if guess not in FIRST and len(accepted) >= _ENOUGH_GUESSES:
+                break
+            try:
+                trial = self._trial(guess, len(accepted), seed=made)
+            except CannotGenerate as error:
+                too_large = error
+                continue
+            made += 1
+            yield trial
+            accepted += [] if trial.refused else [guess]
+        if too_large and not made:
+            raise too_large
+        for number, guess in zip(range(len(accepted), len(STYLES)), itertools.cycle(accepted)):
+            yield self._trial(guess, number, seed=made + number)
+
+    def _find_readers(self, scope: Scope) -> Iterator[_Reader]:
+        for node in scope.nodes:
+            if hint := self._hint_for(node):
+                sources = [trace(scope, name, self._ports) if name else None for name in node.input]
+                if any(sources):
+                    attrs = read_attributes(node, scope.model.weights.array)
+                    yield _Reader(scope, node, hint, sources, attrs)
+            for graph in subgraphs(node):
+                yield from self._find_readers(Scope(scope.model, graph, scope))
+
+    def _hint_for(self, node: NodeProto) -> Callable[..., Any] | None:
+        if not plain_domain(node.domain) and is_standard(node, self._versions):
+            return STANDARD_HINTS.get(node.op_type)
+        return bound_hint(self._catalog.hints(origin_type(node, self._versions)), "inputs")
+
+    def _trial(self, guess: Guess, number: int, seed: int) -> Trial:
+        style, sizes = STYLES[number], Sizes(list(self._ports.values()), guess, self._shapes, self._images)
+        arrays = partial(self._arrays, sizes, guess, style, number, seed)
+        peeked: dict[Any, Values] = {}
+        for _ in range(_MAX_ROUNDS):
+            before, wishes, peeks = sizes.shapes(), {name: Wish() for name in self._ports}, Counter[str]()
+            self._check_size(before)
+            sizes.start_round()
+            for index, reader in enumerate(self._readers):
+
+                def peek(
+                    name: str, index: int = index, wishes: dict[str, Wish] = wishes, peeks: Counter[str] = peeks
+                ) -> Any:
+                    reader = self._readers[index]
+                    key = index, tuple(sizes.shapes().values())
+                    if key not in peeked and peeks[reader.node.op_type] < _PEEKS_PER_OP:
+                        peeks[reader.node.op_type] += 1
+                        names = [
+                            n
+                            for n in reader.node.input
+                            if reader.scope.home(n) is self._scope and self._scope.producer(n)
+                        ]
+                        peeked[key] = self._peek(names, arrays(wishes)) if names else {}
+                    return peeked.get(key, {}).get(name)
+
+                self._consult(reader, Round(sizes, wishes, peek), np.random.default_rng([seed, index]))
+            if sizes.shapes() == before:
+                break
+        feeds = arrays(wishes)
+        return Trial(feeds, _describe(feeds, style))
+
+    def _consult(self, reader: _Reader, state: Round, rng: np.random.Generator) -> None:
+        pairs = zip(reader.node.input, reader.sources, strict=True)
+        feeds = [TracedFeed(reader.scope, name, source, state) if name else None for name, source in pairs]
+        try:
+            call_hint(reader.hint, rng, feeds, reader.attrs)
+        except PluginError as error:
+            if isinstance(error.__cause__, CannotGenerate):
+                raise error.__cause__ from None
+            # The trial goes on without it: whether the inputs are valid is for the original to say.
+            if (note := f"{error}; inputs were generated without it") not in self.notes:
+                self.notes.append(note)
+
+    def _arrays(
+        self, sizes: Sizes, guess: Guess, style: Style, number: int, seed: int, wishes: Mapping[str, Wish]
+    ) -> Values:
+        shapes, feeds, switches = sizes.shapes(), {}, 0
+        self._check_size(shapes)
+        for index, (name, port) in enumerate(self._ports.items()):
+            wish, rng = wishes[name], np.random.default_rng([index, seed, 1])
+            if port.dtype == bool and math.prod(shapes[name]) == 1 and wish.values is None:
+                # Switches count through their combinations, so that each branch is taken.
+                wish, switches = Wish(np.array(not number >> switches % 3 & 1)), switches + 1
+            make = partial(make_array, port, shapes[name], wish, guess, style, rng)
+            feeds[name] = [make(), make()] if port.is_sequence else make()
+        return feeds
+
+    def _check_size(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        # An empty array holds nothing, but numpy and onnxruntime still reckon with its other sizes.
+        sizes = {
+            name: math.prod(filter(None, shape)) * self._ports[name].dtype.itemsize for name, shape in shapes.items()
+        }
+        if sum(sizes.values()) > MAX_BYTES:
+            name = max(sizes, key=lambda name: sizes[name])
+            raise CannotGenerate(
+                f"the inputs are too large to generate: the limit is {MAX_BYTES >> 20} MiB, "
+                f"and {name!r} has the shape {list(shapes[name])}"
+            )
+
+
+def _port(value: ValueInfoProto) -> Port:
+    kind = value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+    is_sequence = kind.HasField("sequence_type")
+    kind = kind.sequence_type.elem_type if is_sequence else kind
+    if (dtype := declared_dtype(kind)) is None:
+        raise CannotGenerate(f"no values can be generated for the input {value.name!r}, which is no typed tensor")
+    dims = declared_shape(kind)
+    return Port(value.name, dtype, None if dims is None else tuple(dims), is_sequence)
+
+
+def _describe(feeds: Values, style: Style) -> str:
+    arrays = {name: value[0] if isinstance(value, list) else value for name, value in feeds.items()}
+    parts = [f"{name} {list(array.shape)}" for name, array in itertools.islice(arrays.items(), _DESCRIBED)]
+    parts += [f"{len(arrays) - _DESCRIBED} more"] if len(arrays) > _DESCRIBED else []
+    floats = (
+        f"; floats around {style.mean:g} ± {style.spread:g}"
+        if any(a.dtype.kind in "fV" for a in arrays.values())
+        else ""
+    )
+    return f"generated: {', '.join(parts) or 'none needed'}{floats}"

@@ -1,0 +1,171 @@
+"""What a node of the original computes, according to the best authority that will run it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from converters.catalog import Catalog
+from converters.model import Model
+from converters.runtime import Executor, Kernel, KernelFor, LoadError, Runtime, RuntimeCrash
+from converters.runtime.fitting import declared_dtype, is_float
+from converters.runtime.kernels import MissingKernel
+from converters.verification.changes import Change
+from custom_op.errors import InputError, OnnxPluginError, RunError, describe, failure_site, short_site
+from onnx_plugin.declining import Decline
+from onnx_plugin.node import read_attributes
+
+ONNXRUNTIME, RECORDED, REFERENCE, KERNEL = STRONGEST_FIRST = ("onnxruntime", "recorded", "reference", "kernel")
+
+Values = dict[str, Any]
+
+
+class NoOracle(RunError):
+    """Nothing ran the node. With `refused`, other inputs might have fared better."""
+
+    def __init__(self, why: str, refused: bool) -> None:
+        super().__init__(why)
+        self.refused = refused
+
+
+@dataclass
+class Bench:
+    """What all the checks of one verification share."""
+
+    runtime: Runtime
+    catalog: Catalog
+    old_kernels: KernelFor
+    new_kernels: KernelFor
+    rtol: float | None
+    atol: float | None
+    keep_sessions: bool
+    recorded: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Part:
+    """A few nodes as a model of their own, built when first run."""
+
+    def __init__(self, bench: Bench, extract: Callable[[], Model], kernel_for: KernelFor) -> None:
+        self._bench = bench
+        self._extract = extract
+        self._kernel_for = kernel_for
+        self._loaded: tuple[Executor, list[str], list[str]] | None = None
+
+    def run(self, values: Mapping[str, Any]) -> Values:
+        if self._loaded is None:
+            model = self._extract()
+            inputs, outputs = ([v.name for v in ports] for ports in (model.proto.graph.input, model.proto.graph.output))
+            self._loaded = Executor(model, self._kernel_for, self._bench.runtime), inputs, outputs
+        executor, inputs, outputs = self._loaded
+        feeds = {name: values[name] for name in inputs if name in values}
+        return dict(zip(outputs, executor.run(None, feeds), strict=True))
+
+    def close(self) -> None:
+        if self._loaded is not None:
+            self._loaded[0].close()
+            self._loaded = None
+
+
+class Oracle:
+    """onnxruntime, else the node's recorded outputs, else its reference, else its kernel."""
+
+    def __init__(self, change: Change, bench: Bench) -> None:
+        self._change = change
+        self._bench = bench
+        self._part = Part(bench, lambda: change.before.extract([change.node], change.outputs), lambda node: None)
+        self._unloadable: str | None = None
+        self._reference = bench.catalog.reference(change.origin_type)
+
+    @cached_property
+    def attrs(self) -> dict[str, Any]:
+        return read_attributes(self._change.node, self._change.before.model.weights.array)
+
+    @property
+    def python_kernel(self) -> Kernel | None:
+        """The reference in the form that `Executor` takes."""
+        return None if self._reference is None else self._run_reference
+
+    def run(self, values: Values, only: str | None = None) -> tuple[str, Values]:
+        """The oracle's name and the node's outputs. `only` insists on one oracle."""
+        ways = (self._onnxruntime, self._recorded, self._by_reference, self._by_kernel)
+        failures = []
+        for name, way in zip(STRONGEST_FIRST, ways, strict=True):
+            try:
+                if only in (None, name) and (outputs := way(values)) is not None:
+                    return name, outputs
+            except NoOracle as failure:
+                failures.append(failure)
+        raise NoOracle("; ".join(map(str, failures)), any(failure.refused for failure in failures))
+
+    def close(self) -> None:
+        self._part.close()
+
+    def _onnxruntime(self, values: Values) -> Values:
+        if self._unloadable is None:
+            try:
+                outputs = self._part.run(values)
+            except (LoadError, RuntimeCrash) as error:
+                self._unloadable = str(error)
+            except RunError as error:
+                raise NoOracle(str(error), refused=True) from error
+            else:
+                return outputs
+        raise NoOracle(self._unloadable, refused=False)
+
+    def _recorded(self, values: Values) -> Values | None:
+        """Recorded outputs speak for one node alone only if no other node comes before or after it."""
+        change, recorded = self._change, self._bench.recorded
+        alone = change.root is change.node and all(change.before.producer(name) is None for name in change.reads)
+        if alone and all(name in recorded for name in change.outputs):
+            return {name: recorded[name] for name in change.outputs}
+        return None
+
+    def _by_reference(self, values: Values) -> Values | None:
+        if self._reference is None:
+            return None
+        site = self._reference.site
+        try:
+            return self._named(self._run_reference(self._change.before.arguments(self._change.node, values)))
+        except Decline as error:
+            raise NoOracle(f"the reference at {short_site(site)} declines: {error}", refused=False) from error
+        except InputError:
+            raise
+        except Exception as error:
+            where = short_site(failure_site(error, site))
+            raise NoOracle(f"the reference at {where} raised {describe(error)}", refused=True) from error
+
+    def _run_reference(self, inputs: list[Any]) -> list[Any]:
+        assert self._reference is not None
+        with np.errstate(all="ignore"):
+            outputs = self._reference.run(inputs, self.attrs)
+        return [self._narrowed(*pair, inputs) for pair in zip(outputs, self._change.node.output, strict=False)]
+
+    def _narrowed(self, value: Any, name: str, inputs: list[Any]) -> Any:
+        """numpy promotes on its own, and a reference may compute in float64 on purpose."""
+        if not isinstance(value, np.ndarray) or value.dtype.name not in ("float32", "float64", "int64"):
+            return value
+        scopes = (self._change.before, self._change.after)
+        declared = [declared_dtype(kind) for scope in scopes if (kind := scope.declared(name)) is not None]
+        wanted = [dtype for dtype in declared if dtype is not None]
+        if not wanted and is_float(value.dtype):
+            given = [each.dtype for each in inputs if isinstance(each, np.ndarray) and is_float(each.dtype)]
+            wanted = [] if value.dtype in given or value.itemsize < 8 else given
+        if wanted and is_float(wanted[0]) == is_float(value.dtype) and wanted[0].kind not in "bO":
+            with np.errstate(all="ignore"):
+                return value.astype(wanted[0])
+        return value
+
+    def _by_kernel(self, values: Values) -> Values | None:
+        try:
+            kernel = self._bench.old_kernels(self._change.node)
+            return kernel and self._named(kernel(self._change.before.arguments(self._change.node, values)))
+        except OnnxPluginError as error:
+            raise NoOracle(str(error), refused=not isinstance(error, MissingKernel)) from error
+
+    def _named(self, outputs: Any) -> Values:
+        named = dict(zip(self._change.node.output, outputs, strict=False))
+        if missing := [name for name in self._change.outputs if named.get(name) is None]:
+            raise Decline(f"it gives no value for the output {missing[0]!r}")
+        return {name: named[name] for name in self._change.outputs}

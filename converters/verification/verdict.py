@@ -1,0 +1,156 @@
+"""What a verification found: as an object, as JSON and as lines for a terminal."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Status = Literal["passed", "failed", "unverified", "skipped"]
+
+_LISTED = 3
+_CAVEATS = {
+    "recorded": "outputs recorded in the test data",
+    "reference": "numpy references, which are not the vendor's runtime",
+    "kernel": "the custom ops' own kernels",
+}
+
+
+@dataclass
+class Mismatch:
+    """Where the two models first differ. `node` is None if the fault lies in no node, as with a missing output."""
+
+    problem: str
+    node: str | None = None
+    origin_type: str | None = None
+    plugin: str | None = None
+    output: str | None = None
+    error: float | None = None
+    position: list[int] | None = None
+    expected: Any = None
+    actual: Any = None
+    oracle: str | None = None
+    trial: str | None = None
+    reproducer: str | None = None
+    reproducer_inputs: str | None = None
+
+    def lines(self) -> list[str]:
+        where = [f"node {self.node!r} ({self.origin_type})"] if self.node is not None else []
+        where += [f"converted by {self.plugin}"] if self.plugin else []
+        what = f"output {self.output!r}: {self.problem}" if self.output is not None else self.problem
+        lines = [f"first mismatch: {', '.join(where)}", what] if where else [what]
+        if self.position is not None:
+            values = f"expected {_number(self.expected)}, got {_number(self.actual)}"
+            size = f"largest error {self.error:.3g}" if self.error and math.isfinite(self.error) else "first"
+            lines.append(f"{size} at {self.position}: {values}" + (f" (oracle: {self.oracle})" if self.oracle else ""))
+        if self.trial:
+            lines.append(f"inputs: {self.trial}")
+        if self.reproducer:
+            lines.append(f"the node alone: {self.reproducer}, with --inputs {self.reproducer_inputs}")
+        return lines
+
+
+@dataclass
+class NodeResult:
+    """One changed node. `error` and `tolerance` are parts of the magnitude of its output."""
+
+    node: str
+    origin_type: str
+    plugin: str | None
+    status: Literal["passed", "failed", "unchecked"]
+    oracle: str | None = None
+    error: float | None = None
+    tolerance: float | None = None
+    reason: str | None = None  # why it is unchecked, or what allowance it needed
+
+
+@dataclass
+class EndToEnd:
+    """The whole models' outputs. The error is only reported, not judged, where `unjudged` gives a reason."""
+
+    error: float
+    output: str | None
+    tolerance: float
+    unjudged: str | None = None
+
+
+@dataclass
+class Verification:
+    """`passed` means that every converted node ran and matched an oracle; `oracle` is the weakest one used."""
+
+    status: Status
+    oracle: str | None = None
+    first_mismatch: Mismatch | None = None
+    reasons: list[str] = field(default_factory=list)  # why it is unverified, with the way out
+    nodes: list[NodeResult] = field(default_factory=list)
+    end_to_end: EndToEnd | None = None
+    trials: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def skipped(cls) -> "Verification":
+        return cls("skipped")
+
+    @property
+    def unchecked(self) -> list[str]:
+        return [each.node for each in self.nodes if each.status == "unchecked"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Fit for strict JSON: a number that is not finite is spelt as text."""
+        return dict(_plain({**asdict(self), "unchecked": self.unchecked}))
+
+    def headline(self) -> str:
+        count = len(self.nodes)
+        failed = sum(each.status == "failed" for each in self.nodes)
+        if self.status == "passed":
+            against = _CAVEATS.get(self.oracle or "", self.oracle)
+            what = f"{_counted(count, 'node')} and the outputs match" if count else "no node differs; the outputs match"
+            if self.end_to_end is None or self.end_to_end.unjudged:
+                what = f"{_counted(count, 'node')} match{'es' * (count == 1)}" if count else "no node differs from"
+            return f"Verification passed: {what} {against}, in {_counted(len(self.trials), 'trial')}"
+        if self.status == "failed":
+            return "Verification failed" + (f": {failed} of {_counted(count, 'node')} wrong" if failed else "")
+        if self.status == "unverified":
+            unchecked = len(self.unchecked)
+            return "Unverified" + (f": {unchecked} of {_counted(count, 'node')} unchecked" if unchecked else "")
+        return "Verification skipped"
+
+    def details(self) -> list[str]:
+        lines = self.first_mismatch.lines() if self.first_mismatch else []
+        lines += self.reasons
+        if self.status == "passed" and (errors := [each for each in self.nodes if each.error]):
+            top = max(errors, key=lambda each: each.error or 0)
+            lines.append(f"largest node error: {top.error:.2g} of the output's magnitude, at {top.node!r}")
+        if self.end_to_end and math.isfinite(self.end_to_end.error):
+            unjudged = f" (not judged: {self.end_to_end.unjudged})" if self.end_to_end.unjudged else ""
+            lines.append(f"end-to-end error: {self.end_to_end.error:.2g} of the output's magnitude{unjudged}")
+        return lines + [f"note: {note}" for note in self.notes]
+
+    def summary(self) -> list[str]:
+        """Plain lines for a terminal; the first is the verdict."""
+        return [printable(self.headline()), *(f"  {printable(line)}" for line in self.details())]
+
+
+def printable(text: str) -> str:
+    """Names come from the model, and must not move the cursor or turn the text around."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def listed(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:_LISTED])) + (f" and {len(names) - _LISTED} more" if len(names) > _LISTED else "")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _number(value: Any) -> str:
+    return f"{value:.8g}" if isinstance(value, float) else repr(value)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, complex | bytes) or (isinstance(value, float) and not math.isfinite(value)):
+        return str(value)
+    return value

@@ -1,0 +1,175 @@
+"""The converted model as a whole: its interface, and its outputs against the original's or the recorded ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from onnx import NodeProto
+
+from converters.model import Model, opset_versions, walk_nodes
+from converters.runtime import Executor, Kernel
+from converters.runtime.crossing import spell_type
+from converters.runtime.fitting import declared_dtype, required_inputs
+from converters.verification.changes import Changes, Kind
+from converters.verification.checks import Evidence, NodeCheck, Trial, described, lacks_kernel
+from converters.verification.drift import Drift, is_random
+from converters.verification.noise import MARGIN, measure_noise
+from converters.verification.oracles import ONNXRUNTIME, RECORDED, REFERENCE, Bench, Values
+from converters.verification.original import Original
+from converters.verification.scope import ancestors
+from converters.verification.tolerances import Allowance, Difference, arrays_in, coarsest, compare, worst
+from converters.verification.variety import Variety
+from converters.verification.verdict import EndToEnd, Mismatch, listed
+from custom_op.errors import OnnxPluginError
+
+
+def interface_fault(original: Model, converted: Model) -> str | None:
+    old, new = original.proto.graph, converted.proto.graph
+    accepted = {value.name: value.type for value in new.input}
+    required = {value.name: value.type for value in required_inputs(old)}
+    if missing := [name for name in required if name not in accepted]:
+        return f"the converted model lacks the input {listed(missing)}"
+    if added := [value.name for value in required_inputs(new) if value.name not in required]:
+        return f"the converted model needs the input {listed(added)}, which the original does not"
+    for name, kind in required.items():
+        if declared_dtype(kind) is not None and spell_type(kind) != spell_type(accepted[name]):
+            return f"the input {name!r} is {spell_type(accepted[name])}, where the original takes {spell_type(kind)}"
+    before, after = ([value.name for value in graph.output] for graph in (old, new))
+    if missing := [name for name in before if name not in after]:
+        return f"the converted model lacks the output {listed(missing)}"
+    if before != after:
+        return f"the converted model's outputs are {listed(after)}, where the original's are {listed(before)}"
+    return None
+
+
+@dataclass
+class Whole:
+    """Runs the converted model on each trial. Recorded outputs become evidence for the nodes that lead to them."""
+
+    converted: Model
+    changes: Changes
+    original: Original
+    bench: Bench
+    result: EndToEnd | None = None
+    mismatch: Mismatch | None = None
+    obstacle: str | None = None  # why it cannot run here, through no fault of its own
+    variety: Variety = field(default_factory=Variety)
+    compared: int = 0
+    notes: list[str] = field(default_factory=list)
+
+    def check(self, trials: Sequence[Trial]) -> None:
+        self.original.close()  # one model at a time
+        trials = [trial for trial in trials if trial.expected is not None or trial.recorded]
+        results = self._run(trials)
+        checks = self.original.checks
+        inexact = [name for c in checks if c.verdict is None or c.verdict.error for name in c.change.compared]
+        drift = Drift(self.changes.after.graph, opset_versions(self.changes.after.model.proto), inexact)
+        random = any(map(is_random, self.changes.after.nodes))
+        stated = next((f"{c.change.name!r}: {c.unbounded}" for c in checks if c.unbounded), None)
+        unjudged = "the model draws random numbers" if random else stated or drift.unbounded
+        for trial, actual in zip(trials, results, strict=False):
+            dtypes = [each.dtype for each in arrays_in(actual.values())]
+            precision = coarsest([*dtypes, *drift.dtypes, *(dtype for check in checks for dtype in check.dtypes)])
+            allowance = Allowance(precision.model).overridden(self.bench.rtol, self.bench.atol)
+            if trial.recorded and not random and self._against_record(trial, actual, allowance, unjudged):
+                continue
+            if trial.expected is not None:
+                self._against_original(trial, trial.expected, actual, allowance, unjudged)
+
+    def _run(self, trials: Sequence[Trial]) -> list[Values]:
+        if not trials:
+            return []
+        results: list[Values] = []
+        names = [value.name for value in self.converted.proto.graph.output]
+        kept = [c for c in self.original.checks if c.change.kind is Kind.KEPT and c.strongest == REFERENCE]
+        references = {(c.change.node.op_type, *c.change.node.output): c.oracle.python_kernel for c in kept}
+
+        def kernel_for(node: NodeProto) -> Kernel | None:
+            return self.bench.new_kernels(node) or references.get((node.op_type, *node.output))
+
+        try:
+            if any(map(kernel_for, walk_nodes(self.changes.after.graph))):
+                model = Executor(self.changes.after.model, kernel_for, self.bench.runtime)
+            else:
+                model = self.bench.runtime.open(self.converted.proto, self.converted.weights)
+            try:
+                results.extend(dict(zip(names, model.run(names, t.feeds), strict=True)) for t in trials)
+            finally:
+                model.close()
+        except OnnxPluginError as error:
+            if lacks_kernel(error) or trials[len(results)].expected is None:
+                self.obstacle = str(error)
+            else:
+                description = trials[len(results)].description
+                self.mismatch = Mismatch(f"the converted model fails to run: {error}", trial=description)
+        return results
+
+    def _against_original(
+        self, trial: Trial, expected: Values, actual: Values, allowance: Allowance, unjudged: str | None
+    ) -> None:
+        found = {name: compare(value, actual[name], allowance) for name, value in expected.items()}
+        wrong = [name for name, difference in found.items() if difference.problem]
+        at_fault = any(check.verdict and check.verdict.mismatch for check in self.original.checks)
+        if wrong and not (unjudged or at_fault or self.mismatch):
+            if self.bench.rtol is None and self._is_noise(trial, expected, found, wrong):
+                unjudged = "the original's outputs move as far when only the last bits of its values change"
+            else:
+                self.mismatch = self._blame(trial, wrong[0], found[wrong[0]], self.original.checks, None)
+        self._note(expected, found, allowance, unjudged)
+
+    def _is_noise(self, trial: Trial, expected: Values, found: dict[str, Difference], wrong: list[str]) -> bool:
+        noise = measure_noise(partial(self.original.run_jittered, trial), {name: expected[name] for name in wrong})
+        return all(found[name].error <= 2 * MARGIN * noise[name] for name in wrong)
+
+    def _against_record(self, trial: Trial, actual: Values, allowance: Allowance, unjudged: str | None) -> bool:
+        """False if the record has no say, since onnxruntime ran every node."""
+        found = {name: compare(value, actual[name], allowance) for name, value in trial.recorded.items()}
+        wrong = [name for name, difference in found.items() if difference.problem]
+        upstream = ancestors(self.changes.before.nodes, found)
+        checks = [c for c, name in trial.oracles.items() if name != ONNXRUNTIME and _leads_to(c, upstream)]
+        if not checks:
+            if wrong and not unjudged:
+                self.notes.append(f"the recorded output {listed(wrong)} differs too; onnxruntime's result counts")
+            return False
+        self._note(trial.recorded, found, allowance, unjudged if wrong else None)
+        checks = [check for check in checks if check.strongest != RECORDED and check.change.compared]
+        if not wrong:
+            for check in checks:
+                check.ran_by.add(RECORDED)
+                error = worst(found.values()).relative
+                check.evidence[RECORDED] = Evidence(error, allowance.rtol, variety=self.variety)
+        elif not any(check.verdict and check.verdict.mismatch for check in self.original.checks):
+            # Where drift is unbounded a record cannot convict, unless nothing else vouches for the nodes.
+            if unjudged and all(check.verdict for check in checks):
+                self.notes.append(f"the recorded output {listed(wrong)} differs, which drift can explain")
+            else:
+                suspects = [check for check in checks if check.verdict is None] or checks
+                self.mismatch = self._blame(trial, wrong[0], found[wrong[0]], suspects, RECORDED)
+        return True
+
+    def _blame(
+        self, trial: Trial, output: str, difference: Difference, suspects: Sequence[NodeCheck], oracle: str | None
+    ) -> Mismatch:
+        """No node is wrong by itself, so name the likeliest on the way to the output: the first, or the least exact."""
+        upstream = ancestors(self.changes.before.nodes, [output])
+        suspects = [check for check in suspects if check.change.compared and _leads_to(check, upstream)]
+        if not suspects:
+            return described(Mismatch("", oracle=oracle, trial=trial.description), output, difference)
+        suspect = max(suspects, key=lambda check: check.verdict.error if check.verdict else 0)
+        mismatch = described(suspect.mismatch("", trial, oracle or suspect.strongest), output, difference)
+        if len(suspects) > 1 or output not in suspect.change.compared:
+            mismatch.problem += f" at the end of the model; this is the likeliest of {len(suspects)} changed node(s)"
+        return mismatch
+
+    def _note(self, expected: Values, found: dict[str, Difference], allowance: Allowance, unjudged: str | None) -> None:
+        self.compared += 1
+        for name, value in expected.items():
+            self.variety.add({name: value})
+        name = max(found, key=lambda name: found[name].relative, default=None)
+        error = 0.0 if name is None else found[name].relative
+        if self.result is None or error > self.result.error:
+            self.result = EndToEnd(error, name, allowance.rtol, unjudged)
+
+
+def _leads_to(check: NodeCheck, upstream: set[str]) -> bool:
+    return not upstream.isdisjoint(check.change.root.output)
