@@ -1,6 +1,6 @@
 """Match, bind and splice: a model's nodes go through their plugins."""
 
 from converters.conversion.converting import Result, convert, inspect_model
-from converters.conversion.report import BlockedError, ConvertedNode, Report
+from converters.conversion.report import BlockedError, ConversionError, ConvertedNode, Report
 
-__all__ = ["BlockedError", "ConvertedNode", "Report", "Result", "convert", "inspect_model"]
+__all__ = ["BlockedError", "ConversionError", "ConvertedNode", "Report", "Result", "convert", "inspect_model"]

@@ -14,7 +14,7 @@ from onnx import AttributeProto, FunctionProto, helper
 from custom_op.errors import BindingError
 from onnx_plugin.builder import standard
 from onnx_plugin.builder.facts import bits_of, is_float, type_to_proto
-from onnx_plugin.builder.schemas import fit, newest_op, versions
+from onnx_plugin.builder.schemas import LOWEST_OPSET, fit, newest_op, versions
 from onnx_plugin.builder.values import Value
 from onnx_plugin.declining import NeedsOpset, UnknownType
 
@@ -34,6 +34,14 @@ def expand(
     except UnknownType:
         raise NeedsOpset(since, f"{op_type} on a value of unknown type") from None
     return [results] if isinstance(results, Value) else list(results[:count])
+
+
+def lowest_opset(op_type: str) -> int:
+    """The lowest opset at which the builder can write the op in some form."""
+    first = next(iter(versions(op_type)), None)
+    if first is None or op_type in _WRITTEN or first.has_function or first.has_context_dependent_function:
+        return LOWEST_OPSET
+    return max(LOWEST_OPSET, first.since_version)
 
 
 def widen(x: Value) -> Value:

@@ -1,0 +1,101 @@
+"""`onnx-plugin convert`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from converters.cli.job import Job, job
+from converters.cli.options import check_options, keep_option, plugin_options, refuse_overwriting
+
+if TYPE_CHECKING:
+    from converters.conversion import Report
+
+
+@click.command("convert")
+@click.argument("model")
+@click.option("-o", "--output", required=True, metavar="OUT", help="Where the converted model goes.")
+@plugin_options
+@click.option("--opset", type=int, metavar="N", help="The output's opset. Default: the lowest that serves.")
+@keep_option
+@click.option("--portable", is_flag=True, help="Also take custom ops on to standard ONNX.")
+@click.option("--no-verify", is_flag=True, help="Skip the comparison with the original.")
+@click.option("--require-verified", is_flag=True, help="Fail unless verification passes.")
+@check_options
+@job
+def command(
+    job: Job,
+    model: str,
+    output: str,
+    opset: int | None,
+    keep: tuple[str, ...],
+    portable: bool,
+    plugins: tuple[str, ...],
+    op_headers: tuple[str, ...],
+    no_verify: bool,
+    require_verified: bool,
+    page: str | None,
+    **checks: Any,
+) -> int:
+    """Convert MODEL, verify the result, and only then write it."""
+    from converters.conversion import ConversionError, convert
+    from converters.model import stage
+    from converters.verification import Verification, verify, write_html
+    from custom_op.errors import InputError, OnnxPluginError
+
+    if no_verify and require_verified:
+        raise InputError("--no-verify and --require-verified contradict each other")
+    refuse_overwriting(page, "--report", model, output, *checks["inputs"], *plugins)
+    refuse_overwriting(output, "-o", *checks["inputs"], *plugins)
+    verification = Verification.skipped()
+    with ExitStack() as stack:
+        try:
+            result = convert(model, plugins=plugins, opset=opset, keep=keep, portable=portable, op_headers=op_headers)
+        except ConversionError as error:
+            job.json.update(error.report.to_dict())
+            job.warn(*error.report.warnings)
+            raise
+        job.json.update(result.report.to_dict())
+        job.say(*_summary(result.report))
+        job.warn(*result.report.warnings)
+        staged = stack.enter_context(stage(result.converted, output, job.progress))
+        if not no_verify:
+            checks["inputs"] = list(checks["inputs"]) or None
+            reproducer = Path(output).with_name(f"{Path(output).stem}.mismatch")
+            verification = verify(
+                model, staged.path, conversion=result, reproducer=reproducer, progress=job.progress, **checks
+            )
+        job.json["verification"] = verification.to_dict()
+        job.say(*verification.summary())
+        if page is not None:
+            write_html(page, result.report.to_dict(), verification)
+        if verification.status == "failed":
+            raise OnnxPluginError(f"the converted model differs from the original, so {output} was not written")
+        if verification.status == "unverified" and require_verified:
+            raise OnnxPluginError(f"the conversion is unverified, so {output} was not written (--require-verified)")
+        written = staged.commit()
+    job.json["output"] = output
+    job.json["data_file"] = written.data_file and str(written.data_file)
+    job.json["unneeded_files"] = list(map(str, written.unneeded))
+    job.say(f"Wrote {output}" + (f", with its weights in {written.data_file}" if written.data_file else ""))
+    job.say(*(f"{path} is no longer needed by this model, and was left in place" for path in written.unneeded))
+    if verification.status == "unverified":
+        job.warn(f"{output} is unverified: nothing has shown that it computes what {model} does")
+    return 0
+
+
+def _summary(report: "Report") -> list[str]:
+    total = sum(report.converted.values())
+    lines = [f"Converted {total} node{'s' * (total != 1)}" if total else "No node needed converting"]
+    for origin, count in (report.converted + report.standard_forms).items():
+        use = report.plugins[origin]
+        target = "decomposed" if use.target_from == "decomposition" else f"to {use.target} ({use.target_from} op)"
+        by = f"the built-in {use.plugin}" if use.builtin else use.plugin
+        overrides = f", which overrides the pack's {use.overrides}" if use.overrides else ""
+        lines.append(f"  {count} x {origin}: {target} by {by}{overrides}")
+    lines += [f"  {count} x {origin}: kept" for origin, count in report.kept.items()]
+    lines += [f"  left as it was: {finding}" for finding in report.declined]
+    if report.opset != report.source_opset:
+        lines.append(f"Raised the opset from {report.source_opset} to {report.opset}: {report.opset_reason}")
+    return lines

@@ -1,0 +1,65 @@
+"""The options that several commands have."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _shapes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for text in texts:
+        # An input's own name may hold colons.
+        match = re.fullmatch(r"(.+)[:=]\s*[\[(]?((?:\s*\d+\s*[xX,*\u00d7])*\s*\d*\s*)[\])]?\s*", text, re.ASCII)
+        if match is None or re.search(r"[xX*\u00d7]\s*$", match[2]):
+            raise click.BadParameter(f"{text!r} is not NAME:SIZES, such as input_ids:2x128 or input_ids:2,128")
+        shapes[match[1].strip()] = tuple(map(int, re.findall(r"\d+", match[2])))
+    return shapes
+
+
+def _all(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def add(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+plugin_options = _all(
+    click.option("--plugins", multiple=True, metavar="PATH", help="A plugin file, folder or module. Repeatable."),
+    click.option(
+        "--op-headers", multiple=True, metavar="PATH", help="A header, or a folder of them, with REG_OP targets."
+    ),
+)
+keep_option = click.option("--keep", multiple=True, metavar="DOMAIN::OP", help="Leave this op in place. Repeatable.")
+library_option = click.option(
+    "--custom-op-library",
+    "custom_op_libraries",
+    multiple=True,
+    metavar="LIB",
+    help="A vendor's kernels for onnxruntime.",
+)
+check_options = _all(
+    click.option("--inputs", multiple=True, metavar="FILE", help="An .npz, a folder of .npy files or a test_data_set."),
+    click.option(
+        "--shape", "shapes", multiple=True, metavar="NAME:2x128", callback=_shapes, help="Fix an input's sizes."
+    ),
+    click.option("--rtol", type=click.FloatRange(0), metavar="X", help="The relative tolerance, in place of ours."),
+    click.option("--atol", type=click.FloatRange(0), metavar="X", help="The absolute tolerance, in place of ours."),
+    library_option,
+    click.option("--report", "page", type=click.Path(dir_okay=False), metavar="FILE.html", help="Write a report page."),
+)
+
+
+def refuse_overwriting(target: str | None, what: str, *others: str) -> None:
+    """A slip in a file name must not cost the user a model."""
+    from pathlib import Path
+
+    from custom_op.errors import InputError
+
+    if target is not None and any(Path(target).resolve() == Path(other).resolve() for other in others):
+        raise InputError(f"{what} would overwrite {target}, which this command also uses; choose another name")

@@ -1,0 +1,90 @@
+"""A catalog's plugins and custom ops, as rows for `onnx-plugin list` and the table of supported ops."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from converters.catalog import Catalog, Claim
+from custom_op import stored
+from custom_op.errors import short_site
+from custom_op.operators import list_ops
+from onnx_plugin.builder.expansions import lowest_opset
+from onnx_plugin.builder.schemas import LOWEST_OPSET
+from onnx_plugin.origins import STANDARD_DOMAIN
+from onnx_plugin.short_forms import summary_of
+
+
+@dataclass
+class ListedPlugin:
+    source: str
+    domains: list[str]
+    opsets: str
+    target: str | None
+    """None for an op that is always refused."""
+    plugin: str
+    builtin: bool
+    lowest_opset: int
+    declines: str
+    reference: str | None
+    checked_against: str | None
+
+
+@dataclass
+class ListedTarget:
+    op_type: str
+    origin: str
+    site: str
+    kernel: bool
+    standard_form: bool
+
+
+def list_plugins(catalog: Catalog) -> list[ListedPlugin]:
+    """One row for a function that serves the same op in several domains."""
+    rows: dict[tuple[object, ...], ListedPlugin] = {}
+    for claim in catalog.all_claims():
+        descriptor = claim.descriptor
+        row = rows.setdefault((claim.site, descriptor.source, descriptor.opsets), _row(catalog, claim))
+        row.domains.append(descriptor.domain)
+    return sorted(rows.values(), key=lambda row: (row.builtin, row.domains[0], row.source))
+
+
+def list_targets(catalog: Catalog) -> list[ListedTarget]:
+    def has_form(op_type: str, origin: str) -> bool:
+        origin_type = f"{stored.DOMAIN}::{stored.DOMAIN_VERSION}::{op_type}"
+        return catalog.plugin(origin_type, builtin=origin == "library") is not None
+
+    return [
+        ListedTarget(
+            op.ir.op_type, op.ir.origin, short_site(op.site), op.has_kernel, has_form(op.ir.op_type, op.ir.origin)
+        )
+        for op in list_ops(catalog.registry)
+    ]
+
+
+def _row(catalog: Catalog, claim: Claim) -> ListedPlugin:
+    descriptor, summary = claim.descriptor, summary_of(claim.descriptor)
+    reference = catalog.reference(descriptor.origin_types[0])
+    domain, _, target = descriptor.target.rpartition("::")
+    return ListedPlugin(
+        source=descriptor.source,
+        domains=[],
+        opsets=_ranges(descriptor.opsets),
+        target=None if summary and summary.form is None else descriptor.target,
+        plugin=short_site(claim.site),
+        builtin=claim.builtin,
+        lowest_opset=summary.min_opset
+        if summary
+        else lowest_opset(target)
+        if domain == STANDARD_DOMAIN
+        else LOWEST_OPSET,
+        declines=summary.declines if summary else "",
+        reference=reference and short_site(reference.site),
+        checked_against=reference and reference.checked_against,
+    )
+
+
+def _ranges(opsets: Sequence[int]) -> str:
+    runs = [
+        [opset for _, opset in run] for _, run in itertools.groupby(enumerate(opsets), lambda pair: pair[1] - pair[0])
+    ]
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs) or "any"
