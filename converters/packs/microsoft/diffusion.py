@@ -1,0 +1,98 @@
+"""What onnxruntime's optimizer writes into diffusion models for a GPU. No CPU kernel runs these."""
+
+from typing import Any
+
+import numpy as np
+
+from converters.packs.microsoft import ANY_DOMAIN
+from converters.packs.microsoft.normalization import moments
+from converters.packs.microsoft.tensors import END
+from converters.packs.steps import widen
+from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
+
+
+@decomposition(source="GroupNorm", domain=ANY_DOMAIN)
+def group_norm(
+    op: Builder,
+    x: Value,
+    gamma: Value,
+    beta: Value,
+    *,
+    groups: int,
+    activation: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
+) -> Value:
+    """Group normalization, channels last or first, with an optional SiLU."""
+    if activation not in (0, 1):
+        raise Decline(f"activation {activation} is not 0 (none) or 1 (SiLU)")
+    channels = gamma.dim(0)
+    if groups < 1 or (isinstance(channels, int) and channels % groups):
+        raise Decline(f"its channels cannot be split into {groups} equal groups")
+    split = [groups, channels // groups]
+    shape, axes, per_channel = (
+        ([0, -1, *split], [1, 3], split) if channels_last else ([0, *split, -1], [2, 3], [*split, 1])
+    )
+    grouped = op.Reshape(widen(x), shape)
+    mean, inverse = moments(op, grouped, axes, epsilon)
+    y = (grouped - mean) * (inverse * op.Reshape(widen(gamma), per_channel)) + op.Reshape(widen(beta), per_channel)
+    return op.Reshape(y * op.Sigmoid(y) if activation else y, op.Shape(x)).to(x.dtype)
+
+
+@decomposition(source="SkipGroupNorm", domain=ANY_DOMAIN, declines="a channels-last skip beside a channels-first input")
+def skip_group_norm(
+    op: Builder,
+    x: Value,
+    gamma: Value,
+    beta: Value,
+    skip: Value,
+    bias: Value | None = None,
+    *,
+    groups: int,
+    activation: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
+) -> tuple[Value, Value]:
+    """GroupNorm of input + skip + bias."""
+    if skip.rank == 2:  # One number per image and channel.
+        skip = op.Unsqueeze(skip, axes=[1, 2] if channels_last else [2, 3])
+    elif not channels_last and skip.shape and skip.shape[1] == 1 and gamma.shape != (1,):
+        raise Decline(f"the input has its channels first, but the skip's shape {skip.shape} has them last")
+    total = widen(x) + widen(skip)
+    if bias is not None:
+        total = total + widen(bias if channels_last else op.Unsqueeze(bias, axes=[1, 2]))
+    y = group_norm(
+        op, total, gamma, beta, groups=groups, activation=activation, channels_last=channels_last, epsilon=epsilon
+    )
+    return y.to(x.dtype), total.to(x.dtype)
+
+
+@decomposition(source="BiasSplitGelu", domain=ANY_DOMAIN)
+def bias_split_gelu(op: Builder, x: Value, bias: Value) -> Value:
+    """GEGLU: after a bias, the left half times the exact GELU of the right half."""
+    total, half = x + bias, bias.dim(0) // 2
+    return op.Slice(total, [0], [half], [-1]) * op.Gelu(op.Slice(total, [half], [END], [-1]))
+
+
+@decomposition(source="BiasAdd", domain=ANY_DOMAIN)
+def bias_add(op: Builder, x: Value, bias: Value, skip: Value) -> Value:
+    """input + bias + skip."""
+    return x + bias + skip
+
+
+@decomposition(source="NhwcConv", domain=ANY_DOMAIN)
+def nhwc_conv(op: Builder, x: Value, weight: Value, bias: Value | None = None, **geometry: Any) -> Value:
+    """Conv with the channels last in the input, the output and (whatever the schema says) the weight."""
+    rank = x.rank if weight.shape is None else weight.rank
+    channels_first = [0, rank - 1, *range(1, rank - 1)]
+    y = op.Conv(op.Transpose(x, perm=channels_first), op.Transpose(weight, perm=channels_first), bias, **geometry)
+    return op.Transpose(y, perm=[0, *range(2, rank), 1])
+
+
+@hints(source="NhwcConv", domain=ANY_DOMAIN).inputs
+def _image_fits_kernel(
+    rng: np.random.Generator, x: Feed, weight: Feed, bias: Feed | None, *, group: int = 1, dilations: Any = None
+) -> None:
+    if x.shape and weight.shape:
+        spans = (np.array(weight.shape[1:-1]) - 1) * (dilations or 1) + 2
+        x.resize(None, *np.maximum(x.shape[1:-1], spans).tolist(), weight.shape[-1] * group)

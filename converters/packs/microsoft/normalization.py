@@ -1,0 +1,126 @@
+"""Layer and RMS normalization, alone and fused with a residual sum."""
+
+import numpy as np
+
+from converters.packs.microsoft import ANY_DOMAIN
+from converters.packs.steps import widen
+from onnx_plugin import Builder, Decline, Graph, GraphBuilder, OnnxNode, Operator, Value, decomposition, onnx_plugin
+
+Outputs = tuple[Value | None, ...]
+
+
+def moments(op: Builder, x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value]:
+    """The mean and the inverse standard deviation, with the reduced axes kept."""
+    mean = op.ReduceMean(x, axes=axes)
+    return mean, inverse_rms(op, x - mean, axes, epsilon)
+
+
+def inverse_rms(op: Builder, x: Value, axes: list[int], epsilon: float) -> Value:
+    return op.Reciprocal(op.Sqrt(op.ReduceMean(x * x, axes=axes) + epsilon))
+
+
+def _trailing_axes(x: Value, axis: int) -> list[int]:
+    return list(range(axis if axis < 0 else axis - x.rank, 0))
+
+
+def _saved(statistic: Value, stash_type: int) -> Value:
+    """The kernels compute in float32 or wider whatever `stash_type` says; it sets only the statistics' dtype."""
+    if stash_type not in (1, 11):
+        raise Decline(f"the saved statistics are float32 (stash_type 1) or float64 (11), not stash_type {stash_type}")
+    return statistic.to(np.float32 if stash_type == 1 else np.float64)
+
+
+def _same_dtype(x: Value, scale: Value) -> bool:
+    """Whether the standard ops serve. onnxruntime lets the scale have a dtype of its own, which the result takes."""
+    return str(x.dtype) == str(scale.dtype) != "float64"  # The standard ops round their statistics to float32.
+
+
+def _working_dtype(x: Value, scale: Value) -> type:
+    return np.float64 if "float64" in (str(x.dtype), str(scale.dtype)) else np.float32
+
+
+def parse_layer_normalization(node: OnnxNode, target: Operator) -> None:
+    """Layer normalization as onnxruntime had it before opset 17."""
+    # Its schema takes any attribute, and published files misspell some. Left unread here, they get a warning.
+    target.register_dynamic_input("args", len(node.inputs))
+    target.register_dynamic_output("output", len(node.outputs))
+    target.set_attr("has_bias", any(node.inputs[2:]))
+    for name, default in (("axis", -1), ("epsilon", 1e-5), ("stash_type", 1)):
+        target.set_attr(name, node.attrs.get(name, default))
+
+
+def layer_normalization(source: Operator) -> Graph:
+    op = GraphBuilder(source.name)
+    x, scale = op.create_inputs(2)
+    bias = op.create_input(2) if source.get_attr("has_bias") else None
+    axis, epsilon, stash_type = map(source.get_attr, ("axis", "epsilon", "stash_type"))
+    saves = any(op.used_outputs[1:])
+    if _same_dtype(x, scale) and not saves:
+        return op.build_and_reset([op.LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon)])
+    wide = _working_dtype(x, scale)
+    mean, inverse = moments(op, x.to(wide), _trailing_axes(x, axis), epsilon)
+    y = (x.to(wide) - mean) * inverse * scale.to(wide)
+    y = (y if bias is None else y + bias.to(wide)).to(scale.dtype)
+    return op.build_and_reset([y, _saved(mean, stash_type), _saved(inverse, stash_type)] if saves else [y])
+
+
+for _domain in ANY_DOMAIN:
+    _plugin = onnx_plugin(source="LayerNormalization", domain=_domain, opsets=range(1, 17), target="PartitionedCall")
+    _plugin.parse_node(parse_layer_normalization)
+    _plugin.decompose(layer_normalization)
+
+
+@decomposition(source="SimplifiedLayerNormalization", domain=ANY_DOMAIN)
+def simplified_layer_normalization(
+    op: Builder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Outputs:
+    """RMS normalization."""
+    axes, saves = _trailing_axes(x, axis), op.used_outputs[1]
+    # The standard op's scale may not vary along the axes that are not normalized.
+    if _same_dtype(x, scale) and not saves and scale.shape is not None and scale.rank <= len(axes):
+        return (op.RMSNormalization(x, scale, axis=axis, epsilon=epsilon),)
+    wide = _working_dtype(x, scale)
+    inverse = inverse_rms(op, x.to(wide), axes, epsilon)
+    return (x.to(wide) * inverse * scale.to(wide)).to(scale.dtype), _saved(inverse, stash_type) if saves else None
+
+
+def _residual_sum(op: Builder, x: Value, skip: Value, bias: Value | None) -> Value:
+    """In float32: the kernel normalizes the sum before rounding it, and in float16 it may overflow."""
+    if x.shape and skip.shape and x.rank == skip.rank == 3:
+        batch, rows = x.shape[0], skip.shape[0]
+        if isinstance(batch, int) and isinstance(rows, int) and 1 < rows < batch and batch % rows == 0:
+            skip = op.Tile(skip, [batch // rows, 1, 1])  # The kernel cycles through a shorter skip.
+    total = x.to(np.float32) + skip.to(np.float32)
+    return total if bias is None else total + widen(bias)
+
+
+@decomposition(source="SkipLayerNormalization", domain=ANY_DOMAIN)
+def skip_layer_normalization(
+    op: Builder,
+    x: Value,
+    skip: Value,
+    gamma: Value,
+    beta: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> Outputs:
+    """Layer normalization of input + skip + bias."""
+    total = _residual_sum(op, x, skip, bias)
+    y = op.LayerNormalization(total, widen(gamma), None if beta is None else widen(beta), axis=-1, epsilon=epsilon)
+    mean, inverse = moments(op, total, [-1], epsilon) if any(op.used_outputs[1:3]) else (None, None)
+    return y.to(gamma.dtype), mean, inverse, total.to(gamma.dtype)
+
+
+@decomposition(source="SkipSimplifiedLayerNormalization", domain=ANY_DOMAIN)
+def skip_simplified_layer_normalization(
+    op: Builder, x: Value, skip: Value, gamma: Value, bias: Value | None = None, *, epsilon: float = 1e-12
+) -> Outputs:
+    """RMS normalization of input + skip + bias."""
+    total = _residual_sum(op, x, skip, bias)
+    y = op.RMSNormalization(total, widen(gamma), axis=-1, epsilon=epsilon)
+    mean = inverse = None
+    if any(op.used_outputs[1:3]):
+        inverse = inverse_rms(op, total, [-1], epsilon)
+        mean = op.ConstantOfShape(op.Shape(inverse))  # Nothing is subtracted, so the kernel reports a mean of zero.
+    return y.to(gamma.dtype), mean, inverse, total.to(gamma.dtype)

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+
+from converters import Session, convert
+from converters.testing import NodeCase, Weight, check_declines, check_plugin
+from tests.converters.packs.microsoft.drawing import NEWEST, Strategies
+
+nodes = Strategies()
+
+EPSILONS = (None, 1e-5, 0.1)
+
+
+def standalone(d, op_type, statistics):
+    shape = d.shape(1, 4, min_size=2)
+    axis = d.size(-len(shape), len(shape) - 1)
+    scale_shape = d.one(shape[axis:], shape[-1:], shape, (1,))
+    scale_dtype = d.dtype if d.dtype == "float64" else d.one(d.dtype, "float32", "float16")
+    inputs = [d.tensor(*shape), d.weight(*scale_shape, dtype=scale_dtype)]
+    if op_type == "LayerNormalization":
+        inputs.append(d.maybe(d.weight(*scale_shape, dtype=scale_dtype)))
+    attrs = {"axis": None if axis == -1 else axis, "epsilon": d.one(*EPSILONS), "stash_type": d.maybe(1)}
+    return NodeCase(op_type, inputs, attrs, d.one(1, 1 + statistics), domain="")
+
+
+@nodes.add(dtypes=("float32", "float16", "float64"), opsets=(13, 16))
+def layer_normalization(d):
+    return standalone(d, "LayerNormalization", 2)
+
+
+@nodes.add(dtypes=("float32", "float16", "float64"))
+def simplified_layer_normalization(d):
+    return standalone(d, "SimplifiedLayerNormalization", 1)
+
+
+def with_skip(d, op_type, optional):
+    *lead, hidden = *d.shape(1, 2), d.size(3, 9)
+    skip = d.one(lead, lead[-1:], [1] * (len(lead) - 1) + lead[-1:])
+    inputs = [d.tensor(*lead, hidden), d.tensor(*skip, hidden), d.weight(hidden)]
+    inputs += [d.maybe(d.weight(hidden)) for _ in range(optional)]
+    outputs = d.one(1, [True, False, False, True], 4)
+    return NodeCase(op_type, inputs, {"epsilon": d.one(*EPSILONS)}, outputs)
+
+
+@nodes.add()
+def skip_layer_normalization(d):
+    return with_skip(d, "SkipLayerNormalization", 2)
+
+
+@nodes.add()
+def skip_simplified_layer_normalization(d):
+    return with_skip(d, "SkipSimplifiedLayerNormalization", 1)
+
+
+test_matches_the_oracle = nodes.property()
+
+
+def outputs_of(case, opset):
+    return Session(convert(case.model(opset)).model).run(None, case.feeds)
+
+
+# x + skip + bias is [3, 4, 0, 0]: its mean is 1.75, its RMS 2.5 and its variance 3.1875.
+X, SKIP, BIAS = np.float32([[[1, 1, 1, 1]]]), np.float32([[[1, 0, -3, 1]]]), np.float32([1, 3, 2, -2])
+GAMMA, BETA, TOTAL = np.float32([1, 2, 3, 4]), np.float32([10, 20, 30, 40]), np.float32([[[3, 4, 0, 0]]])
+
+
+@pytest.mark.parametrize("opset", [13, NEWEST])
+class TestFaultsOfOtherConverters:
+    def test_rms_norm_does_not_subtract_the_mean(self, opset):
+        [y] = outputs_of(NodeCase("SimplifiedLayerNormalization", [TOTAL, GAMMA], {"epsilon": 0.0}, domain=""), opset)
+        np.testing.assert_allclose(y, [[[1.2, 3.2, 0, 0]]], rtol=1e-6)
+
+    def test_the_simplified_norm_has_its_bias_at_input_3(self, opset):
+        [y] = outputs_of(NodeCase("SkipSimplifiedLayerNormalization", [X, SKIP, GAMMA, BIAS]), opset)
+        np.testing.assert_allclose(y, [[[1.2, 3.2, 0, 0]]], rtol=1e-6)
+
+    def test_the_full_norm_has_beta_at_input_3_and_its_bias_at_input_4(self, opset):
+        [y] = outputs_of(NodeCase("SkipLayerNormalization", [X, SKIP, GAMMA, BETA, BIAS]), opset)
+        np.testing.assert_allclose(y, (TOTAL - 1.75) / np.sqrt(3.1875) * GAMMA + BETA, rtol=1e-6)
+
+    @pytest.mark.parametrize("outputs", [4, [True, False, False, True]])
+    @pytest.mark.parametrize(
+        ("op_type", "rest"), [("SkipLayerNormalization", [BETA, BIAS]), ("SkipSimplifiedLayerNormalization", [BIAS])]
+    )
+    def test_the_residual_is_output_3(self, opset, op_type, rest, outputs):
+        residual = outputs_of(NodeCase(op_type, [X, SKIP, GAMMA, *rest], outputs=outputs), opset)[-1]
+        np.testing.assert_array_equal(residual, TOTAL)
+
+
+@pytest.mark.parametrize("op_type", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
+def test_a_short_skip_is_cycled_through(op_type):
+    x, skip = np.random.default_rng(0).standard_normal((2, 4, 3, 4), np.float32)
+    check_plugin(NodeCase(op_type, [x, skip[:2], Weight(GAMMA)]))
+
+
+def test_a_misspelt_attribute_is_ignored_as_onnxruntime_does_but_warned_of():
+    case = NodeCase("LayerNormalization", [TOTAL, GAMMA], {"epsion": 0.5}, domain="")
+    check_plugin(case)
+    assert any("epsion" in warning for warning in convert(case.model()).report.to_dict()["warnings"])
+
+
+def test_statistics_are_saved_in_the_stash_type():
+    inputs = [TOTAL.astype(np.float64), GAMMA.astype(np.float64)]
+    check_plugin(NodeCase("LayerNormalization", inputs, {"stash_type": 11}, 3, domain=""))
+    check_declines(NodeCase("LayerNormalization", inputs, {"stash_type": 10}, 3, domain=""), match="stash_type 10")
+
+
+@pytest.mark.parametrize(
+    ("op_type", "opset", "expected"),
+    [
+        ("SkipLayerNormalization", 17, ["Add", "LayerNormalization"]),
+        ("SkipSimplifiedLayerNormalization", 23, ["Add", "RMSNormalization"]),
+    ],
+)
+def test_a_new_enough_opset_gets_the_native_op(op_type, opset, expected):
+    converted = convert(NodeCase(op_type, [X, SKIP, GAMMA]).model(opset)).model
+    assert [node.op_type for node in converted.graph.node] == expected
