@@ -106,8 +106,8 @@ def _recording(loading: str) -> Iterator[list[Registry]]:
 def _load_file(path: Path, prefix: str) -> ModuleType:
     source = path.read_bytes()
     stamp = hashlib.sha256(source).digest()
-    for known in list(sys.modules.values()):
-        if _comes_from(known, path) and vars(known).get(_STAMP, stamp) == stamp:
+    for known in _modules_from(path):
+        if vars(known).get(_STAMP, stamp) == stamp:
             return known
     digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
     module = ModuleType(f"{prefix}{path.stem.replace('.', '_')}_{digest}")
@@ -123,9 +123,11 @@ def _load_file(path: Path, prefix: str) -> ModuleType:
     return module
 
 
-def _comes_from(module: object, path: Path) -> bool:
-    file = getattr(module, "__dict__", {}).get("__file__")
-    return isinstance(file, str) and file.endswith(path.name) and Path(file).resolve() == path
+def _modules_from(path: Path) -> Iterator[ModuleType]:
+    for module in list(sys.modules.values()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and file.endswith(path.name) and Path(file).resolve() == path:
+            yield module
 
 
 def _load_folder(folder: Path, prefix: str) -> list[ModuleType]:
@@ -156,8 +158,9 @@ def _load_folder(folder: Path, prefix: str) -> list[ModuleType]:
 
 
 def _load_package(folder: Path) -> ModuleType:
-    module = load_module(folder.name)
-    if not _comes_from(module, (folder / "__init__.py").resolve()):
+    start = (folder / "__init__.py").resolve()
+    module = next(_modules_from(start), None) or load_module(folder.name)
+    if module not in _modules_from(start):
         raise ImportError(f"the plugin package {folder} has the name of another module; rename it")
     return module
 

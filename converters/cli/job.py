@@ -70,8 +70,9 @@ class Job:
         if time.monotonic() < self._next_line:
             return
         if not sys.stderr.isatty():
-            self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-            self.say(f"{label}: {100 * done // max(total, 1)}%")
+            if 0 < done < total:
+                self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+                self.say(f"{label}: {100 * done // total}%")
             return
         if self._bar is None:
             from rich.console import Console

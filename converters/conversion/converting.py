@@ -198,7 +198,8 @@ class _Conversion:
                     ["shape rule"] * (not custom.has_inference) + ["kernel"] * (not custom.has_kernel)
                 )
                 report.warn(
-                    f"custom op {op_type} has no {lacks}: its ports, attributes and dtypes are checked, its results stay unverified"
+                    f"custom op {op_type} has no {lacks}: its ports, attributes and dtypes are checked, "
+                    "but its results stay unverified"
                 )
 
 

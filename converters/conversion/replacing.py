@@ -52,7 +52,7 @@ class Replacer:
             self._find(report.blockers, node, match, None, None)
             return False
         plugin = short_site(match.claim.site)
-        site = self._site(node, inputs, report.opset)
+        site = self._site(node, inputs, scope, report.opset)
         binding = self._binding(node, match, inputs, site)
         try:
             graph = binding.replacement(self._target(match))
@@ -91,7 +91,7 @@ class Replacer:
         if match.is_kept:
             self._report.kept[match.origin_type] += 1
         if match.is_kept and match.claim is not None:
-            site = self._site(node, inputs, max(self._report.opset, NEWEST_RUNNABLE))
+            site = self._site(node, inputs, scope, max(self._report.opset, NEWEST_RUNNABLE))
             with suppress(Exception, NeedsOpset):
                 target = resolve_target(match.claim.descriptor.target, self._find_op)
                 outputs = graph_outputs(self._binding(node, match, inputs, site).replacement(target))
@@ -100,7 +100,7 @@ class Replacer:
 
     def upgrade(self, node: NodeProto, match: Match, inputs: Inputs, scope: Scope, upgrade: Upgrade) -> bool:
         opset = self._report.opset
-        site = self._site(node, inputs, opset)
+        site = self._site(node, inputs, scope, opset)
         op = Builder(site)
         old = OldNode(
             node.op_type,
@@ -136,13 +136,14 @@ class Replacer:
             self._report.blockers.append(Finding(producer.origin_type, reason, producer.name, plugin))
         return producer is not None
 
-    def _site(self, node: NodeProto, inputs: Inputs, opset: int) -> Site:
+    def _site(self, node: NodeProto, inputs: Inputs, scope: Scope, opset: int) -> Site:
         used = [name in self._survey.read for name in node.output[:]]
         if not any(used) and any(node.output):  # a dead node is converted like any other
             used[next(index for index, name in enumerate(node.output) if name)] = True
         named = [each and (name, each) for name, each in zip(node.input[:], inputs, strict=True)]
+        name = node.name or f"{node.op_type}_{next(self._unnamed)}"
         return Site(
-            node.name or f"{node.op_type}_{next(self._unnamed)}", opset, named, UsedOutputs(used), self._find_op
+            name, opset, named, UsedOutputs(used), self._find_op, lambda at: scope.stated(node.output[at]).dtype
         )
 
     def _binding(self, node: NodeProto, match: Match, inputs: Inputs, site: Site) -> Binding:

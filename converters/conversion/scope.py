@@ -47,13 +47,13 @@ class Scope:
         """`passed` has the types that a body is given. Before IR version 4 no input overrides an initializer."""
         self.graph, self._survey = graph, survey
         self.known = Known(outer and outer.known)
-        self.declared = {value.name: value for value in (*graph.value_info, *graph.output) if value.HasField("type")}
+        self._declared = {value.name: value for value in (*graph.value_info, *graph.output) if value.HasField("type")}
         self.nodes: list[NodeProto] = []
         self.is_changed = False
         self.custom_ops: list[CanonicalOp] = []
         self._initializers: list[TensorProto] = []
         self._constant_names: dict[Hashable, str] = {}
-        self._stated: dict[str, Type | None] = {}
+        self._restated: dict[str, Type | None] = {}
         self._load = load
         for sparse in graph.sparse_initializer:
             self.known[sparse.values.name] = facts_of(TensorType(as_dtype(sparse.values.data_type), tuple(sparse.dims)))
@@ -68,14 +68,18 @@ class Scope:
     def constant(self, tensor: TensorProto) -> Facts:
         return constant_facts(Constant(tensor, self._load, object()))
 
+    def stated(self, name: str) -> Facts:
+        """What the model itself declares of a value."""
+        return facts_of(type_from_proto(self._declared[name].type) if name in self._declared else UNKNOWN)
+
     def learn(self, names: Sequence[str], inferred: Sequence[Facts], *, trust_sizes: bool = False) -> None:
         """Record a node's outputs. The model's own declarations fill in what inference left open.
 
         Their sizes count only with `trust_sizes`: they go stale when someone makes a model's inputs dynamic.
         """
         for name, facts in zip(names, inferred, strict=False):
-            if (facts.shape is None or facts.dtype is None) and name in self.declared:
-                stated = type_from_proto(self.declared[name].type)
+            if (facts.shape is None or facts.dtype is None) and name in self._declared:
+                stated = self.stated(name).type
                 if not trust_sizes and not isinstance(stated, bytes) and stated.shape:
                     stated = TensorType(stated.dtype, (None,) * len(stated.shape))
                 facts = facts_of(_complete(facts.type, stated))
@@ -84,7 +88,7 @@ class Scope:
 
     def contradiction(self, name: str, facts: Facts) -> str | None:
         """Compare a replacement's output with its declaration. Another dtype raises; another shape is described."""
-        stated = facts_of(type_from_proto(self.declared[name].type) if name in self.declared else UNKNOWN)
+        stated = self.stated(name)
         if stated.dtype is not None and facts.dtype is not None and stated.dtype != facts.dtype:
             raise BindingError(f"output {name!r} comes out as {facts.dtype}, but the model declares {stated.dtype}")
         if stated.shape is None or facts.shape is None:
@@ -92,11 +96,11 @@ class Scope:
         sizes = zip(stated.shape, facts.shape, strict=False)
         if len(stated.shape) == len(facts.shape) and not any(type(a) is type(b) is int and a != b for a, b in sizes):
             return None
-        self._stated[name] = facts.type
+        self._restated[name] = facts.type
         return f"gives {name!r} the shape {list(facts.shape)}, but the model declares {list(stated.shape)}"
 
     def forget(self, name: str) -> None:
-        self._stated[name] = None
+        self._restated[name] = None
 
     def fresh_name(self, stem: str) -> str:
         return self._survey.fresh_name(stem)
@@ -113,8 +117,7 @@ class Scope:
         # No other tool can infer a custom op's outputs, so the file states them.
         self.custom_ops.append(custom)
         if value.dtype is not None:
-            stated = type_from_proto(self.declared[name].type) if name in self.declared else UNKNOWN
-            self._stated[name] = _complete(value._facts.type, stated)
+            self._restated[name] = _complete(value._facts.type, self.stated(name).type)
 
     def output_types(self) -> list[Type]:
         return [(self.known[value.name] or facts_of(UNKNOWN)).type for value in self.graph.output]
@@ -126,10 +129,10 @@ class Scope:
             del graph.node[:]
             graph.node.extend(self.nodes)
             graph.initializer.extend(self._initializers)
-        if self._stated:
+        if self._restated:
             outputs = {value.name for value in graph.output}
-            infos = [value for value in graph.value_info if value.name not in self._stated]
-            stated = ((name, kind) for name, kind in self._stated.items() if kind is not None and name not in outputs)
+            infos = [value for value in graph.value_info if value.name not in self._restated]
+            stated = ((name, kind) for name, kind in self._restated.items() if kind is not None and name not in outputs)
             infos += [ValueInfoProto(name=name, type=type_to_proto(kind)) for name, kind in stated]
             del graph.value_info[:]
             graph.value_info.extend(infos)

@@ -59,6 +59,11 @@ class Builder:
         """For each output of the node, whether anything reads it."""
         return self._site.used_outputs
 
+    @property
+    def declared_dtypes(self) -> tuple[np.dtype[Any] | None, ...]:
+        """For each output of the node, the dtype that the model declares, if it does. Exporters may disagree."""
+        return tuple(map(self._site.declared_dtype, range(len(self.used_outputs))))
+
     def require_opset(self, opset: int) -> None:
         """Have the conversion start again at this opset, if it is running at a lower one."""
         self._require(opset, "the plugin")

@@ -1,6 +1,6 @@
 """What a builder has emitted, and its way into protobuf nodes."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -42,6 +42,11 @@ class Destination(Protocol):
         """Hear of each value that a custom op writes."""
 
 
+class Node(NamedTuple):
+    name: str
+    type: str
+
+
 class Graph:
     """The replacement for one node. `GraphBuilder.build_and_reset` makes it."""
 
@@ -53,13 +58,18 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph {self.name!r} with {len(self._outputs)} output(s)>"
 
+    def get_all_nodes(self) -> list[Node]:
+        return [Node(f"{step.op_type}_{index}", step.op_type) for index, step in enumerate(self._block.steps)]
+
+    get_direct_nodes = get_all_nodes
+
 
 def graph_outputs(graph: Graph) -> tuple[Value | None, ...]:
     return graph._outputs
 
 
 def write_graph(graph: Graph, names: Sequence[str], replaced: NodeProto, into: Destination) -> list[NodeProto]:
-    """The nodes that compute the outputs with a name. The one that gives the first takes the replaced node's name and notes."""
+    """The nodes that compute the outputs with a name. The first output's producer inherits from `replaced`."""
     wanted = [(value, name) for value, name in zip(graph._outputs, names, strict=False) if name and value is not None]
     writer = _Writer(into, wanted[0][1])
     nodes = writer.write(graph._block, wanted)
@@ -110,8 +120,10 @@ class _Writer:
 
     def _node(self, step: Step) -> NodeProto:
         name = self._fresh(step.op_type)
-        fresh: Callable[[int], str] = lambda index: self._into.fresh_name(f"{name}_{index}") if index else name  # noqa: E731
-        outputs = [self._names.get(id(value)) or fresh(index) for index, value in enumerate(step.outputs)]
+        outputs = [
+            self._names.get(id(value)) or (self._into.fresh_name(f"{name}_{index}") if index else name)
+            for index, value in enumerate(step.outputs)
+        ]
         self._names.update(zip(map(id, step.outputs), outputs, strict=True))
         inputs = [self._name(value) for value in step.inputs]
         node = NodeProto(op_type=step.op_type, input=inputs, output=outputs, name=name, attribute=step.attributes)

@@ -6,6 +6,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from onnx_plugin.builder.facts import Facts
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ class Site:
     inputs: Sequence[tuple[str, Facts] | None]
     used_outputs: UsedOutputs
     find_op: Callable[[str], "CustomOp | None"]
+    declared_dtype: Callable[[int], np.dtype[Any] | None] = lambda index: None
     taken: set[int] = field(default_factory=set)
     """The inputs that a builder has asked for."""
 

@@ -31,7 +31,7 @@ def emit(
 ) -> list[Value]:
     """`count` is the number of outputs; without it the op gives its required ones."""
     ir = newest_op(op_type)
-    op._require(LOWEST_OPSET, op_type)
+    op._require(LOWEST_OPSET, "writing standard ops")
     given, attrs = _sort_arguments(ir, args, keywords)
     if op_type == "Constant":
         return [_constant(op, ir, attrs)]
