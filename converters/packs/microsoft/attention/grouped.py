@@ -1,0 +1,216 @@
+"""GroupQueryAttention: causal attention over a right-padded cache, with several query heads to each key head."""
+
+import numpy as np
+
+from converters.packs.microsoft import ANY_DOMAIN
+from converters.packs.microsoft.attention.cache import CacheFormat, append_rows, first_rows, resident_rows, take_rows
+from converters.packs.microsoft.attention.heads import (
+    LOWEST,
+    NATIVE_OPSET,
+    head_matmul,
+    head_scores,
+    indices,
+    merge_heads,
+    scalar,
+    split_heads,
+)
+from converters.packs.microsoft.attention.rotary import rotate_step
+from converters.packs.microsoft.attention.step import Step, column
+from converters.packs.steps import widen
+from onnx_plugin import Builder, Decline, Value, decomposition
+
+
+@decomposition(
+    source="GroupQueryAttention",
+    domain=ANY_DOMAIN,
+    declines="float8 caches; a past without present outputs, unless K and V are empty; a window of 0",
+)
+def group_query_attention(
+    op: Builder,
+    query: Value,
+    key: Value | None,
+    value: Value | None,
+    past_key: Value | None,
+    past_value: Value | None,
+    seqlens_k: Value,
+    total_sequence_length: Value,
+    cos_cache: Value | None = None,
+    sin_cache: Value | None = None,
+    position_ids: Value | None = None,
+    attention_bias: Value | None = None,
+    head_sink: Value | None = None,
+    k_scale: Value | None = None,
+    v_scale: Value | None = None,
+    q_norm_weight: Value | None = None,
+    k_norm_weight: Value | None = None,
+    query_seqlens: Value | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    causal: int = 1,
+    local_window_size: int = -1,
+    sliding_window_cache: int = 0,
+    softcap: float = 0.0,
+    smooth_softmax: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    qk_output: int = 0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float | None = None,
+    k_norm_epsilon: float | None = None,
+) -> tuple[Value | None, ...]:
+    """Grouped-query attention with a growing, fixed or window-sized cache, of floats or 8- or 4-bit integers."""
+    gives_qk = any(op.used_outputs[3:])
+    q, k, v = grouped_heads(op, query, key, value, num_heads, kv_num_heads)
+    if (past_key is None) != (past_value is None):
+        raise Decline("past_key and past_value come together")
+    if past_key is not None and len(op.used_outputs) < 3 and _brings_keys(query, key):
+        raise Decline("the CPU kernel misreads the past when the node lacks a present output")
+    if local_window_size == 0 or (local_window_size > 0 and not causal):
+        raise Decline("local_window_size is -1, or positive with causal=1")
+    if gives_qk and (qk_output not in (1, 2) or sliding_window_cache):
+        raise Decline("output_qk needs qk_output 1 or 2, and a cache that is not window-sized")
+
+    total, length = scalar(op, total_sequence_length), column(op, seqlens_k) + 1
+    if query_seqlens is None:
+        step = Step.of(op, length, total, q.dim(2))
+        step = step if _brings_keys(query, key) else step.with_keys(op, k.dim(2))
+    else:
+        step = Step.padded(op, length, column(op, query_seqlens), q.dim(2))
+    q = _normalize(op, q, q_norm_weight, q_norm_epsilon or qk_norm_epsilon)
+    k = _normalize(op, k, k_norm_weight, k_norm_epsilon or qk_norm_epsilon)
+    if do_rotary == 1:
+        q, k = rotate_step(op, q, k, cos_cache, sin_cache, _positions(op, position_ids, step), rotary_interleaved)
+
+    formats = (
+        CacheFormat.of(op, k_quant_type, kv_cache_bit_width, k_scale, past_key, kv_num_heads),
+        CacheFormat.of(op, v_quant_type, kv_cache_bit_width, v_scale, past_value, kv_num_heads),
+    )
+    new = [form.store(op, x) for form, x in zip(formats, (k, v), strict=True)]
+    if sliding_window_cache == 1:
+        if past_key is None or past_value is None or local_window_size < 0:
+            raise Decline("sliding_window_cache needs a past and a local_window_size")
+        evicted = step.kept - resident_rows(op, step.kept, past_key.dim(2), local_window_size)
+        step = step.without_first(evicted)
+        capacity = past_key.dim(2) + q.dim(2)
+    else:
+        evicted = None
+        capacity = total if past_key is None else op.Max(total, past_key.dim(2))
+    caches = [
+        append_rows(op, past, x, step.kept, step.added, capacity)
+        for past, x in zip((past_key, past_value), new, strict=True)
+    ]
+
+    # A fixed buffer may be far longer than what it holds.
+    keys = total if gives_qk else op.ReduceMax(step.length, keepdims=0)
+    k, v = (form.load(op, first_rows(op, cache, keys)) for form, cache in zip(formats, caches, strict=True))
+    sink = head_sink if head_sink is not None or smooth_softmax != 1 else op.constant([0], np.float32)
+    # The kernel has a tiled path for the plain case, and that gives zeros for a query left with no key.
+    tiled = softcap <= 0 and sink is None and not gives_qk and (query.dtype == np.float32 or kv_cache_bit_width > 0)
+    visible = step.visible_keys(op, keys, causal, local_window_size, tiled)
+    bias = None if attention_bias is None else _bias_columns(op, widen(attention_bias), keys, evicted)
+    may_be_empty = tiled and (local_window_size > 0 or bias is not None)
+    y, qk = _attend(
+        op,
+        widen(q),
+        k,
+        v,
+        visible,
+        bias,
+        sink,
+        num_heads // kv_num_heads,
+        scale,
+        softcap,
+        qk_output * gives_qk,
+        may_be_empty,
+    )
+
+    if past_key is not None and evicted is not None:
+        first = step.length - resident_rows(op, length, past_key.dim(2), local_window_size)
+        caches = [take_rows(op, cache, first + indices(op, past_key.dim(2))) for cache in caches]
+    return merge_heads(op, y).to(query.dtype), *caches, None if qk is None else qk.to(query.dtype)
+
+
+def grouped_heads(
+    op: Builder, query: Value, key: Value | None, value: Value | None, heads: int, kv_heads: int
+) -> tuple[Value, Value, Value]:
+    """Q, K and V as (B, heads, S, H). Without `key`, the query holds all three side by side."""
+    if (key is None) != (value is None) or heads % kv_heads:
+        raise Decline("key and value come together, and num_heads is a multiple of kv_num_heads")
+    if key is None or value is None:
+        q, k, v = op.Split(split_heads(op, query, heads + 2 * kv_heads), [heads, kv_heads, kv_heads], axis=1, outputs=3)
+        return q, k, v
+    return split_heads(op, query, heads), split_heads(op, key, kv_heads), split_heads(op, value, kv_heads)
+
+
+def _attend(
+    op: Builder,
+    q: Value,
+    k: Value,
+    v: Value,
+    visible: Value,
+    bias: Value | None,
+    sink: Value | None,
+    group: int,
+    scale: float,
+    softcap: float,
+    qk_output: int,
+    may_be_empty: bool,
+) -> tuple[Value, Value | None]:
+    """The output (B, N, S, H), and the scores (`qk_output` 1) or the weights (2)."""
+    if op.opset >= NATIVE_OPSET and bias is None and sink is None and not qk_output and scale >= 0:
+        return op.Attention(q, k, v, visible, scale=scale or None, softcap=softcap if softcap > 0 else None), None
+    scores = head_scores(op, q, k, scale, group)
+    if softcap > 0:
+        scores = op.Tanh(scores / softcap) * softcap
+    penalty = op.Where(visible, 0.0 if bias is None else bias, op.constant(-np.inf, np.float32))
+    scores = scores + penalty
+    weights = op.Softmax(scores, axis=-1) if sink is None else _softmax_with_sink(op, scores, sink)
+    y = head_matmul(op, weights, v, group)
+    if may_be_empty:
+        y = op.Where(op.ReduceMax(penalty, axes=[3]) > LOWEST, y, 0.0)
+    return y, op.Where(visible, scores, 0.0) if qk_output == 1 else weights if qk_output else None
+
+
+def _softmax_with_sink(op: Builder, scores: Value, sink: Value) -> Value:
+    """Softmax with one more score for each head, whose share of the weight goes to no value."""
+    column = op.Expand(op.Reshape(widen(sink), [-1, 1, 1]), [scores.dim(0), scores.dim(1), scores.dim(2), 1])
+    return op.Slice(op.Softmax(op.Concat(scores, column, axis=3), axis=-1), [0], [-1], [3])
+
+
+def _bias_columns(op: Builder, bias: Value, keys: Value, evicted: Value | None) -> Value:
+    """The bias of the keys in the cache. Its columns count from the start of the sequence, evicted tokens included."""
+    if evicted is None:
+        return op.Slice(bias, [0], [keys], [3])
+    columns = op.Unsqueeze(op.Min(evicted + indices(op, keys), bias.dim(3) - 1), axes=[1, 2])
+    rows = [evicted.dim(0), bias.dim(1), bias.dim(2), 1]
+    return op.GatherElements(op.Expand(bias, rows), op.Expand(columns, rows), axis=3)
+
+
+def _positions(op: Builder, position_ids: Value | None, step: Step) -> Value:
+    """(B, S). Of position_ids the kernel reads the first B * S elements, and in a first prompt only the very first."""
+    if position_ids is None:
+        return step.positions
+    flat = op.Reshape(position_ids, [-1])
+    given = op.Reshape(op.Slice(flat, [0], [op.Size(step.positions)]), op.Shape(step.positions))
+    return given if step.is_prompt is None else op.Where(step.is_prompt, op.Gather(flat, 0) + step.positions, given)
+
+
+def _normalize(op: Builder, x: Value, weight: Value | None, epsilon: float) -> Value:
+    if weight is None:
+        return x
+    return op.RMSNormalization(widen(x), widen(weight), axis=-1, epsilon=epsilon).to(x.dtype)
+
+
+def _brings_keys(query: Value, key: Value | None) -> bool:
+    """Whether K is known to be as long as Q. Otherwise it may be empty, in a layer that shares another's cache."""
+    if key is None:
+        return True
+    length = None if key.shape is None else key.shape[1]
+    if isinstance(length, str):
+        return query.shape is not None and query.shape[1] == length
+    return bool(length)

@@ -1,0 +1,148 @@
+"""Linear attention: each head keeps a matrix that decays, takes in each key and value, and is read by the query."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from converters.packs.microsoft import ANY_DOMAIN, MICROSOFT
+from converters.packs.microsoft.attention.heads import Size, indices, merge_heads, scaled, split_heads
+from converters.packs.steps import widen
+from onnx_plugin import Builder, Decline, Value, decomposition
+
+_NATIVE_OPSET = 27
+
+
+class Tokens(NamedTuple):
+    """What the recurrence takes, as (B, N, S, width) in float32. `decay` is a logarithm, per head or per channel."""
+
+    query: Value
+    key: Value
+    value: Value
+    decay: Value | None
+    beta: Value | None
+
+
+@decomposition(source="LinearAttention", domain=MICROSOFT, declines="`state_window`")
+def linear_attention(
+    op: Builder,
+    query: Value,
+    key: Value,
+    value: Value,
+    past_state: Value | None = None,
+    decay: Value | None = None,
+    beta: Value | None = None,
+    *,
+    q_num_heads: int,
+    kv_num_heads: int,
+    update_rule: str = "gated_delta",
+    scale: float = 0.0,
+    chunk_size: int = 64,
+    state_window: int = 0,
+) -> tuple[Value, Value]:
+    """Linear, gated or delta-rule attention with a state; delta rules and per-channel decay become a Scan."""
+    # chunk_size only tunes GPU kernels.
+    if state_window:
+        raise Decline("the CPU kernel does not take a state_window; export with a single state")
+    if max(q_num_heads, kv_num_heads) % min(q_num_heads, kv_num_heads):
+        raise Decline("one of q_num_heads and kv_num_heads must be a multiple of the other")
+    decay, beta = gates_of(update_rule, decay, beta)
+    state_dtype = (query if past_state is None else past_state).dtype
+    group = max(q_num_heads // kv_num_heads, 1)
+    q = repeat_heads(op, split_heads(op, widen(query), q_num_heads), group * kv_num_heads)
+    k = repeat_heads(op, split_heads(op, widen(key), key.dim(2) // q.dim(3)), kv_num_heads)
+    v = split_heads(op, widen(value), kv_num_heads)
+    state = op.Expand(0.0, [q.dim(0), kv_num_heads, q.dim(3), v.dim(3)]) if past_state is None else widen(past_state)
+    if op.opset >= _NATIVE_OPSET:
+        gates = (None if gate is None else widen(gate) for gate in (decay, beta))
+        attrs = {"q_num_heads": group * kv_num_heads, "kv_num_heads": kv_num_heads, "update_rule": update_rule}
+        y, state = op.LinearAttention(
+            merge_heads(op, q), merge_heads(op, k), widen(value), state, *gates, scale=scale, **attrs, outputs=2
+        )
+        return y.to(query.dtype), state.to(state_dtype)
+    tokens = Tokens(
+        scaled(op, q, scale),
+        k,
+        v,
+        None if decay is None else split_heads(op, widen(decay), kv_num_heads),
+        None if beta is None else split_heads(op, widen(beta), beta.dim(2)),
+    )
+    y, state, _ = recur(op, tokens, state, group)
+    return merge_heads(op, y).to(query.dtype), state.to(state_dtype)
+
+
+@decomposition(source="LinearAttentionGate", domain=ANY_DOMAIN)
+def linear_attention_gate(
+    op: Builder, a: Value, dt_bias: Value, decay_scale: Value, b: Value | None = None
+) -> tuple[Value, Value | None]:
+    """The decay and the update rate of a gated delta rule."""
+    decay = decay_scale * op.Softplus(widen(a) + dt_bias)
+    return decay.to(a.dtype), None if b is None else op.Sigmoid(widen(b)).to(b.dtype)
+
+
+def gates_of(update_rule: str, decay: Value | None, beta: Value | None) -> tuple[Value | None, Value | None]:
+    """The decay and the update rate, each only if the rule has one."""
+    if update_rule not in ("linear", "gated", "delta", "gated_delta"):
+        raise Decline(f"update_rule is linear, gated, delta or gated_delta, not {update_rule!r}")
+    gated, delta = "gated" in update_rule, "delta" in update_rule
+    if (gated and decay is None) or (delta and beta is None):
+        raise Decline(f"update_rule {update_rule!r} needs {'decay' if gated and decay is None else 'beta'}")
+    return decay if gated else None, beta if delta else None
+
+
+def repeat_heads(op: Builder, x: Value, heads: Size) -> Value:
+    """(B, heads, S, H), with each head of `x` repeated in place."""
+    count = x.dim(1)
+    if isinstance(count, int) and isinstance(heads, int) and count == heads:
+        return x
+    copies = op.Expand(op.Unsqueeze(x, axes=[2]), [heads // count, 1, 1])
+    return op.Reshape(copies, [0, heads, x.dim(2), x.dim(3)])
+
+
+def recur(op: Builder, tokens: Tokens, state: Value, group: int = 1) -> tuple[Value, Value, Value]:
+    """The output, the last state (B, N, key size, value size), and what each token wrote in place of its value.
+
+    There are `group` query heads to each head of the state.
+    """
+    q = tokens.query
+    grouped = op.Reshape(q, [0, state.dim(1), group, q.dim(2), q.dim(3)])
+    one_decay = tokens.decay is None or (isinstance(width := tokens.decay.dim(3), int) and width == 1)
+    form = _all_at_once if tokens.beta is None and one_decay else _token_by_token
+    y, state, written = form(op, tokens._replace(query=grouped), state)
+    return op.Reshape(y, [0, q.dim(1), q.dim(2), tokens.value.dim(3)]), state, written
+
+
+def _token_by_token(op: Builder, tokens: Tokens, state: Value) -> tuple[Value, Value, Value]:
+    def step(state: Value, q: Value, k: Value, v: Value, *gates: Value) -> tuple[Value, Value, Value]:
+        if tokens.decay is not None:
+            state = state * op.Unsqueeze(gates[0], axes=[3])
+        if tokens.beta is not None:
+            v = gates[-1] * (v - op.Squeeze(op.Unsqueeze(k, axes=[2]) @ state, axes=[2]))
+        state = state + op.Unsqueeze(k, axes=[3]) * op.Unsqueeze(v, axes=[2])
+        return state, q @ state, v
+
+    factor = None if tokens.decay is None else op.Exp(tokens.decay)
+    rest = [
+        op.Transpose(x, perm=[2, 0, 1, 3]) for x in (tokens.key, tokens.value, factor, tokens.beta) if x is not None
+    ]
+    q = op.Transpose(tokens.query, perm=[3, 0, 1, 2, 4])
+    state, y, written = op.Scan(state, q, *rest, body=step, num_scan_inputs=1 + len(rest), outputs=3)
+    return op.Transpose(y, perm=[1, 2, 3, 0, 4]), state, op.Transpose(written, perm=[1, 2, 0, 3])
+
+
+def _all_at_once(op: Builder, tokens: Tokens, state: Value) -> tuple[Value, Value, Value]:
+    """Without the delta rule no token reads the state, so the recurrence is causal attention without a softmax."""
+    q, k, v, decay, _ = tokens
+    position = indices(op, k.dim(2))
+    later = op.Unsqueeze(position, axes=[1])
+    weights, from_state, keys = (later >= position).to(np.float32), q @ op.Unsqueeze(state, axes=[2]), k
+    if decay is not None:
+        # Each span is summed on its own: a difference of two running sums would lose its digits in a long sequence.
+        survives = op.Exp(op.CumSum(op.Where(later > position, decay, 0.0), 2))
+        since_start = op.Exp(op.CumSum(decay, 2))
+        weights = op.Unsqueeze(survives * weights, axes=[2])
+        from_state = from_state * op.Unsqueeze(since_start, axes=[2])
+        state = state * op.Gather(since_start, [-1], axis=2)
+        keys = k * op.Unsqueeze(op.Gather(survives, -1, axis=2), axes=[3])
+    scores = q @ op.Unsqueeze(op.Transpose(k, perm=[0, 1, 3, 2]), axes=[2])
+    y = from_state + (scores * weights) @ op.Unsqueeze(v, axes=[2])
+    return y, state + op.Transpose(keys, perm=[0, 1, 3, 2]) @ v, v

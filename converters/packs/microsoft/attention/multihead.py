@@ -1,0 +1,181 @@
+"""MultiHeadAttention and DecoderMaskedMultiHeadAttention: attention on Q, K and V that are already projected."""
+
+import numpy as np
+
+from converters.packs.microsoft import ANY_DOMAIN
+from converters.packs.microsoft.attention.cache import first_rows, overwrite_rows, take_rows
+from converters.packs.microsoft.attention.heads import Size, cast_outputs, indices, scalar, split_heads
+from converters.packs.microsoft.attention.masks import DEFAULT_FILTER, attend
+from converters.packs.steps import widen
+from onnx_plugin import Builder, Decline, Value, decomposition
+
+
+@decomposition(
+    source="MultiHeadAttention",
+    domain=ANY_DOMAIN,
+    declines="a past without both present outputs; `cache_indirection` with a 1-D or 3-D mask; 4-D K and V with a shared buffer",
+)
+def multi_head_attention(
+    op: Builder,
+    query: Value,
+    key: Value | None = None,
+    value: Value | None = None,
+    bias: Value | None = None,
+    key_padding_mask: Value | None = None,
+    attention_bias: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    past_sequence_length: Value | None = None,
+    cache_indirection: Value | None = None,
+    *,
+    num_heads: int,
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = DEFAULT_FILTER,
+) -> tuple[Value | None, ...]:
+    """Multi-head self- or cross-attention, on separate or packed Q, K and V."""
+    q, k, v = _heads(op, query, key, value, bias, num_heads)
+    present_key, present_value = k, v
+    past_length: Size = 0
+    if past_key is not None or past_value is not None:
+        if past_key is None or past_value is None or len(op.used_outputs) < 3:
+            raise Decline(
+                "the CPU kernel reads the past only when the node has both past inputs and both present outputs"
+            )
+        if past_sequence_length is None:
+            past_length = past_key.dim(2)
+            present_key = k = op.Concat(widen(past_key), k, axis=2)
+            present_value = v = op.Concat(widen(past_value), v, axis=2)
+        else:
+            if _is_cached(key, value):
+                raise Decline("the CPU kernel overruns a shared buffer when K and V are 4-D")
+            past_length = scalar(op, past_sequence_length)
+            total = past_length + k.dim(2)
+            present_key = overwrite_rows(op, widen(past_key), k, past_length)
+            present_value = overwrite_rows(op, widen(past_value), v, past_length)
+            if cache_indirection is None:
+                k, v = first_rows(op, present_key, total), first_rows(op, present_value, total)
+            else:
+                if key_padding_mask is not None and key_padding_mask.rank != 2:
+                    raise Decline("the CPU kernel ignores cache_indirection unless the mask is 2-D")
+                entries = _beam_entries(op, cache_indirection, q, past_length, total)
+                k, v = (take_rows(op, cache, indices(op, total), entries) for cache in (present_key, present_value))
+                attention_bias = _beam_bias(op, attention_bias, cache_indirection, q, past_length)
+    y, scores = attend(
+        op,
+        q,
+        k,
+        v,
+        scale=scale,
+        mask=key_padding_mask,
+        mask_filter_value=mask_filter_value,
+        bias=attention_bias,
+        causal_offset=past_length if unidirectional == 1 else None,
+        need_scores=any(op.used_outputs[3:]),
+    )
+    return cast_outputs((y, present_key, present_value, scores), query)
+
+
+@decomposition(
+    source="DecoderMaskedMultiHeadAttention",
+    domain=ANY_DOMAIN,
+    declines="packed QKV; cross-attention on 3-D K and V; a past that is no shared buffer",
+)
+def decoder_masked_multi_head_attention(
+    op: Builder,
+    query: Value,
+    key: Value | None = None,
+    value: Value | None = None,
+    mask_index: Value | None = None,
+    attention_bias: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    past_sequence_length: Value | None = None,
+    beam_width: Value | None = None,
+    cache_indirection: Value | None = None,
+    bias: Value | None = None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    mask_filter_value: float = DEFAULT_FILTER,
+    past_present_share_buffer: int = 0,
+    output_qk: int = 0,
+) -> tuple[Value | None, ...]:
+    """One decoding step of multi-head attention, on a shared cache that beams may read across."""
+    # beam_width only repeats the second dimension of cache_indirection.
+    if key is None or value is None:
+        raise Decline("the CPU kernel does not take packed QKV")
+    if past_key is None and not _is_cached(key, value):
+        raise Decline(
+            "for cross-attention the CPU kernel reads K and V as (batch, heads, length, size), but they are 3-D"
+        )
+    if past_key is not None and (not past_present_share_buffer or past_sequence_length is None):
+        raise Decline("the CPU kernel takes a past only with past_present_share_buffer and past_sequence_length")
+    if any(op.used_outputs[3:]) and not output_qk:
+        raise Decline("the kernel does not fill the qk output unless output_qk is set")
+    inputs = query, key, value, bias, mask_index, attention_bias, past_key, past_value
+    return multi_head_attention(
+        op,
+        *inputs,
+        past_sequence_length,
+        cache_indirection,
+        num_heads=num_heads,
+        scale=scale,
+        mask_filter_value=mask_filter_value,
+    )
+
+
+def _heads(
+    op: Builder, query: Value, key: Value | None, value: Value | None, bias: Value | None, heads: int
+) -> list[Value]:
+    """Q, K and V as (B, N, length, H) in float32, with their bias, from any of the input layouts."""
+    if key is None:
+        parts = _unpack(op, query, 3)
+    elif value is None:
+        parts = [query, *_unpack(op, key, 2)]
+    else:
+        parts = [query, key, value]
+    cached = _is_cached(key, value)
+    parts = [widen(part) for part in parts]
+    if bias is not None:
+        hidden = parts[0].dim(2)
+        biases = op.Split(widen(bias), [hidden, hidden, bias.dim(0) - 2 * hidden], outputs=3)
+        parts = [part if i and cached else part + biases[i] for i, part in enumerate(parts)]
+    return [part if i and cached else split_heads(op, part, heads) for i, part in enumerate(parts)]
+
+
+def _is_cached(key: Value | None, value: Value | None) -> bool:
+    """4-D K and V come from a cache: they are split into heads, and have had their bias already."""
+    return key is not None and value is not None and (value if key.shape is None else key).rank == 4
+
+
+def _unpack(op: Builder, packed: Value, count: int) -> list[Value]:
+    """(B, S, N, count, H) to `count` tensors of (B, S, N * H)."""
+    if packed.rank != 5:
+        raise Decline(f"a packed input has 5 dimensions (batch, length, heads, {count}, size), not {packed.rank}")
+    return [op.Reshape(op.Gather(packed, i, axis=3), [0, 0, packed.dim(2) * packed.dim(4)]) for i in range(count)]
+
+
+def _follows_beams(op: Builder, query: Value) -> Value:
+    """Whether this is a step of one token. The kernel runs a longer one, the prompt, with each beam on its own."""
+    return op.Equal(op.constant(1, np.int64), query.dim(2))
+
+
+def _beam_entries(op: Builder, cache_indirection: Value, query: Value, past_length: Value, total: Value) -> Value:
+    """For each beam and key, (B, T), the batch entry whose cache holds that key."""
+    own = op.Unsqueeze(indices(op, query.dim(0)), axes=[1])
+    width = cache_indirection.dim(1)
+    beams = op.Slice(op.Flatten(cache_indirection, axis=2), [0], [total], [1]).to(np.int64)
+    inherited = op.And(indices(op, total) < past_length, _follows_beams(op, query))
+    return op.Where(inherited, own // width * width + beams, own)
+
+
+def _beam_bias(
+    op: Builder, bias: Value | None, cache_indirection: Value, query: Value, past_length: Value
+) -> Value | None:
+    """In a beam step the kernel indexes the bias by batch entry, and not by beam."""
+    if bias is None:
+        return None
+    own = indices(op, query.dim(0))
+    stepping = op.And(_follows_beams(op, query), past_length > 0)
+    return op.Gather(bias, op.Where(stepping, own // cache_indirection.dim(1), own) % bias.dim(0))
