@@ -74,7 +74,7 @@ def check_expansion(proto: ModelProto) -> None:
         if key not in costs:
             check_growth(0, 0, len(callers) + 1)
             inner = cost_of_calls(function, (*callers, key))
-            own = sum(function_key(node) not in functions for node in _nodes(function))
+            own = sum(function_key(node) not in functions for node in _nodes(function)) or 1
             costs[key] = _Cost(inner.nodes + own, inner.size + function.ByteSize(), inner.depth + 1)
         return costs[key]
 

@@ -4,7 +4,7 @@ import re
 
 _SIGNATURES = [
     (
-        rb"(\xef\xbb\xbf)?\s*<(?i:!doctype html|html|head|body|!--|meta|script|title)",
+        rb"(\xef\xbb\xbf)?\s*<(!--|(?i:!doctype html|html|head|body|meta|script|title)\b)",
         "an HTML page, not a model; the download got a web page, so use the link to the raw file",
     ),
     (
@@ -16,11 +16,14 @@ _SIGNATURES = [
     (rb"\x80[\x02-\x05]", "a Python pickle, such as a PyTorch checkpoint, not an ONNX model; export it to ONNX"),
     (rb".{4}\0{4}\{", "a safetensors file, which holds weights but no graph; export the model to ONNX"),
     (rb"GGUF", "a GGUF file, not an ONNX model"),
-    (rb".{4}ORTM", "in onnxruntime's .ort format; use the .onnx file that it was made from"),
-    (rb".{4}TFL3", "a TensorFlow Lite model, not an ONNX model"),
+    (rb".\0{3}ORTM", "in onnxruntime's .ort format; use the .onnx file that it was made from"),
+    (rb".\0{3}TFL3", "a TensorFlow Lite model, not an ONNX model"),
     (rb"\x89HDF", "an HDF5 file, such as a Keras model, not an ONNX model"),
     (rb"\x93NUMPY", "a NumPy .npy array, not an ONNX model"),
-    (rb"\x1f\x8b|\xfd7zXZ|BZh|\x28\xb5\x2f\xfd|.{257}ustar", "a compressed file or an archive; unpack it first"),
+    (
+        rb"\x1f\x8b|\xfd7zXZ|BZh|\x28\xb5\x2f\xfd|[^\x08].{256}ustar(\0|  \0)",
+        "a compressed file or an archive; unpack it first",
+    ),
     (rb"\s*<\?xml", "an XML document, not an ONNX model"),
     (rb"\0{16}", "filled with zeros at its start, as an unfinished download is; download it again"),
 ]
@@ -32,7 +35,7 @@ def is_lfs_pointer(head: bytes) -> bool:
 
 
 def recognize(head: bytes) -> str | None:
-    """The end of the sentence "the file is ...", if its first bytes tell."""
+    """The end of the sentence "the file is ...", if its first bytes show that it is no model."""
     if not head.strip():
         return "empty"
     if is_lfs_pointer(head):

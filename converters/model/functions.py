@@ -56,7 +56,7 @@ class _Inliner:
             self._import_opsets(function)
         body = _Call(node, function, self._taken).body()
         # Graphs passed as attributes can multiply in ways that check_expansion does not foresee.
-        self._nodes += sum(function_key(inner) not in self._functions for inner in walk_nodes(body))
+        self._nodes += sum(function_key(inner) not in self._functions for inner in walk_nodes(body)) or 1
         self._size += body.ByteSize()
         check_growth(self._nodes, self._size, depth)
         graph.value_info.extend(body.value_info)

@@ -58,16 +58,14 @@ def _parse(path: Path, file: FileIO, weights: Weights) -> tuple[ModelProto, bool
     """The model, and whether it is sure to have no external tensor."""
     head = file.read(1024)
     file.seek(0)
-    try:
-        # A binary model is read as one under any name.
-        form = None if head.startswith(_BINARY_START) else text_format_of(path)
-        proto, plain = (parse_text(file.readall(), form), False) if form else _parse_binary(path, file, weights)
-        if not proto.HasField("graph"):
-            raise InputError("it holds no graph, so it is truncated or not an ONNX model")
-    except InputError:
-        if verdict := recognize(head):
-            raise InputError(f"the file is {verdict}") from None
-        raise
+    # A binary model is read as one under any name.
+    binary = head.startswith(_BINARY_START)
+    if verdict := recognize(head):
+        raise InputError(f"the file is {verdict}")
+    form = None if binary else text_format_of(path)
+    proto, plain = (parse_text(file.readall(), form), False) if form else _parse_binary(path, file, weights)
+    if not proto.HasField("graph"):
+        raise InputError("it holds no graph, so it is truncated or not an ONNX model")
     return proto, plain
 
 
@@ -91,7 +89,7 @@ def _explain(wire: Wire, size: int, error: Exception) -> str:
     if wire.slice(0, 1) != _BINARY_START:
         return "it is not an ONNX model (one in text form needs the suffix .onnxtxt, .textproto or .json)"
     try:
-        for _ in wire.fields(0, size):
+        for _ in wire.fields(0, size, most_fields=100_000):
             pass
     except TruncatedError:
         return f"the file is truncated: it ends in the middle of the model, after {size:,} bytes; fetch it again"

@@ -7,7 +7,7 @@ from converters.model.limits import MAX_MESSAGE_BYTES, check_nesting
 from converters.model.source import Source
 from converters.model.tensors import LARGE_BYTES, byte_size
 from converters.model.weights import Span, Weights, holds_packed
-from converters.model.wire import Field, GroupError, Wire, WireError, field_header
+from converters.model.wire import Field, UnusualError, Wire, WireError, field_header
 
 # The ways from a model to its initializers and Constant nodes. Other tensors are rare, and their readers expect values.
 _ROUTES: dict[type, dict[int, type]] = {
@@ -22,6 +22,8 @@ _PACKED_FIELDS = {
     TensorProto.FLOAT_DATA_FIELD_NUMBER: "float_data",
     TensorProto.DOUBLE_DATA_FIELD_NUMBER: "double_data",
 }
+# Each item of an attribute's list is a field, and a tree ensemble has millions: too many to step over in Python.
+_MOST_FIELDS: dict[type, int] = {TensorProto: 64, AttributeProto: 64, NodeProto: 4096}
 _DESCRIPTION = {"dims", "data_type", "name", "doc_string", "metadata_props", "data_location"}
 _VALUE = AttributeProto.T_FIELD_NUMBER
 
@@ -45,8 +47,8 @@ class _Skim:
             depth += 1
             check_nesting(depth)
         try:
-            large = list(self._wire.fields(start, end, LARGE_BYTES))
-        except GroupError:
+            large = list(self._wire.fields(start, end, LARGE_BYTES, _MOST_FIELDS.get(kind, 5_000_000)))
+        except UnusualError:
             return [self._keep(start, end)]
         if kind is TensorProto:
             return [self._reference(start, end, large) or self._keep(start, end)]

@@ -12,6 +12,7 @@ from converters.model.scopes import subgraphs, walk_nodes
 
 # Smaller tensors stay in the graph: shape inference needs their values, and a reference would save little.
 LARGE_BYTES = 4096
+_MAX_RANK = 64  # As in numpy.
 
 
 def walk_tensors(root: ModelProto | GraphProto | FunctionProto, depth: int = 0) -> Iterator[TensorProto]:
@@ -74,7 +75,9 @@ def element_bits(data_type: int) -> int | None:
 def byte_size(tensor: TensorProto) -> int | None:
     """The length of raw data that a tensor's type and shape call for, if they say."""
     bits, dims = element_bits(tensor.data_type), tensor.dims[:]
-    return None if bits is None or min(dims, default=0) < 0 else (math.prod(dims) * bits + 7) // 8
+    if bits is None or len(dims) > _MAX_RANK or min(dims, default=0) < 0:
+        return None
+    return (math.prod(dims) * bits + 7) // 8
 
 
 def _bits(dtype: np.dtype) -> int:

@@ -1,5 +1,6 @@
 """Protobuf's wire format: just enough to step over fields and to replace some."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -16,8 +17,8 @@ class TruncatedError(WireError):
     """A field runs past the end of its message."""
 
 
-class GroupError(WireError):
-    """A group: legal, but ONNX has none, so a message with one is left to protobuf's parser."""
+class UnusualError(WireError):
+    """The message may be legal, but is better left to protobuf's parser: it has a group, or very many fields."""
 
 
 class Field(NamedTuple):
@@ -68,11 +69,13 @@ class Wire:
             return self._window[start - self._base : end - self._base]
         return self._read(start, end - start)
 
-    def fields(self, start: int, end: int, at_least: int = 0) -> Iterator[Field]:
+    def fields(self, start: int, end: int, at_least: int = 0, most_fields: int = sys.maxsize) -> Iterator[Field]:
         """The fields of the message between two offsets whose payload has `at_least` so many bytes."""
         base, window = self._base, self._window
         head = start
-        while head < end:
+        for _ in range(most_fields + 1):
+            if head >= end:
+                return
             at = head - base
             if at < 0 or at + _LONGEST_HEADER > len(window):
                 base, window, at = head, self._read(head, _WINDOW), 0
@@ -94,6 +97,7 @@ class Wire:
             if size >= at_least:
                 yield Field(tag >> 3, head, base + at, following)
             head = following
+        raise UnusualError
 
     def is_plain(self, field: Field) -> bool:
         """Whether a field is length-delimited with the shortest header, so that writing that anew hides no fault."""
@@ -108,4 +112,4 @@ def _payload(wire_type: int, window: bytes, at: int) -> tuple[int, int]:
         return at, _varint(window, at)[1] - at
     if wire_type in (_FIXED32, _FIXED64):
         return at, 4 if wire_type == _FIXED32 else 8
-    raise GroupError if wire_type == 3 else WireError(f"wire type {wire_type}")
+    raise UnusualError if wire_type == 3 else WireError(f"wire type {wire_type}")

@@ -110,6 +110,11 @@ def test_text_formats(tmp_path, suffix, external):
         assert materialize(read_model(path)) == expected
 
 
+def test_onnx_syntax_is_not_taken_for_html(tmp_path):
+    (tmp_path / "m.onnxtxt").write_text('<metadata_props: ["a": "b"]> g (float x) => (float y) { y = Neg(x) }')
+    assert read_model(tmp_path / "m.onnxtxt").proto.graph.node[0].op_type == "Neg"
+
+
 def test_a_binary_model_is_read_under_a_text_name(tmp_path):
     (tmp_path / "m.json").write_bytes(simple_model().SerializeToString())
     assert materialize(read_model(tmp_path / "m.json")) == simple_model()

@@ -29,7 +29,7 @@ def _agrees(data, path):
     try:
         model = read_model(path)
     except InputError as error:
-        if expected is not None and expected.HasField("graph") and "function" not in str(error).rpartition("':")[2]:
+        if expected is not None and expected.HasField("graph") and "function '" not in str(error):
             assert any(tensor.data_location for tensor in walk_tensors(expected)), error
         return False
     assert expected is not None
@@ -69,6 +69,15 @@ def test_legal_but_unusual_encodings(tmp_path, name):
     assert _agrees(b"\x08\x08" + graphs, tmp_path / "m.onnx")
     written = samples.copy_model(tmp_path / "m.onnx", tmp_path / "out.onnx").path
     assert onnx.load(written).SerializeToString() == onnx.load(tmp_path / "m.onnx").SerializeToString()
+
+
+def test_long_attribute_lists_are_left_to_protobuf(tmp_path, monkeypatch):
+    steps, step = [], wire._payload
+    monkeypatch.setattr(wire, "_payload", lambda *args: steps.append(1) or step(*args))
+    model = samples.simple_model()
+    model.graph.node[0].attribute.add(name="nodes_values", floats=samples.values(0, 50_000))
+    assert _agrees(model.SerializeToString(), tmp_path / "m.onnx")
+    assert 0 < len(steps) < 200
 
 
 def _damage(data, rng):
