@@ -1,8 +1,14 @@
 """The GELU and SiLU families."""
 
+from typing import Any
+
+import numpy as np
+
 from converters.packs.microsoft import ANY_DOMAIN, MICROSOFT
 from converters.packs.steps import widen
-from onnx_plugin import Builder, OnnxNode, Operator, Value, decomposition, onnx_plugin
+from onnx_plugin import Builder, OnnxNode, Operator, Tolerance, Value, decomposition, hints, onnx_plugin
+
+_QUICK_ALPHA = float(np.float32(1.702))
 
 gelu = onnx_plugin(source="Gelu", domain=MICROSOFT, opsets=[1], target="ai.onnx::Gelu")
 early_gelu = onnx_plugin(source="Gelu", domain="ai.onnx", opsets=range(1, 20), target="ai.onnx::Gelu")
@@ -32,8 +38,14 @@ def fast_gelu(op: Builder, x: Value, bias: Value | None = None) -> Value:
     return op.Gelu(x if bias is None else x + bias, approximate="tanh")
 
 
+@hints(source="FastGelu", domain=ANY_DOMAIN).tolerance
+def _rounded_constants(outputs: Any, x: np.ndarray) -> Tolerance | None:
+    reason = "onnxruntime has the formula's constants only to float32's precision"
+    return Tolerance(reason, rtol=2e-7) if x.dtype == np.float64 else None
+
+
 @decomposition(source="QuickGelu", domain=ANY_DOMAIN)
-def quick_gelu(op: Builder, x: Value, *, alpha: float = 1.702) -> Value:
+def quick_gelu(op: Builder, x: Value, *, alpha: float = _QUICK_ALPHA) -> Value:
     """The sigmoid approximation of GELU; with an alpha of 1, SiLU."""
     return x * op.Sigmoid(x if alpha == 1 else x * alpha)
 

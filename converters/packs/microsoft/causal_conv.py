@@ -4,8 +4,8 @@ import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN, MICROSOFT
 from converters.packs.microsoft.packed import PackedRequests, request_bounds
-from converters.packs.microsoft.tensors import END, windows
-from converters.packs.steps import widen
+from converters.packs.microsoft.tensors import windows
+from converters.packs.steps import END, widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
 

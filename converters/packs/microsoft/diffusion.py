@@ -6,8 +6,7 @@ import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
 from converters.packs.microsoft.normalization import moments
-from converters.packs.microsoft.tensors import END
-from converters.packs.steps import widen
+from converters.packs.steps import END, widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
 

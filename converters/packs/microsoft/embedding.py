@@ -3,7 +3,6 @@
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
-from converters.packs.microsoft.tensors import scalar
 from converters.packs.steps import widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
@@ -74,7 +73,7 @@ def quantized_embed_layer_normalization(
     """EmbedLayerNormalization with 8-bit tables; only the rows that are looked up are dequantized."""
 
     def real(quantized: Value, scale: Value, zero: Value) -> Value:
-        return op.DequantizeLinear(quantized, scalar(op, scale), scalar(op, zero))
+        return (quantized.to(np.float32) - zero.to(np.float32)) * scale
 
     total = real(op.Gather(words, ids), word_scale, word_zero)
     total = total + real(op.Gather(positions, op.Range(0, ids.dim(1), 1)), position_scale, position_zero)
@@ -166,7 +165,16 @@ def _quantized_embed_inputs(
     _token_inputs(ids, segment_ids, words, positions, segments, mask)
 
 
-@hints(source="WordConvEmbedding", domain=ANY_DOMAIN).inputs
+_word_hints = hints(source="WordConvEmbedding", domain=ANY_DOMAIN)
+
+
+@_word_hints.defined
+def _real_words(outputs: object, chars: np.ndarray) -> np.ndarray:
+    """onnxruntime never writes the rows of padding words."""
+    return chars[:, :1] > 0
+
+
+@_word_hints.inputs
 def _word_inputs(rng: np.random.Generator, chars: Feed, weight: Feed, bias: Feed, table: Feed) -> None:
     _rows_of(chars, table)
     if chars.shape and weight.shape:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from converters.packs.microsoft.tensors import END
-from converters.packs.steps import widen
+from converters.packs.steps import END, widen
 from onnx_plugin import Builder, Decline, OnnxNode, Operator, Value, decomposition, onnx_plugin
 
 thresholded_relu = onnx_plugin(

@@ -23,10 +23,10 @@ class PackedRequests:
         self.token_positions = tokens - op.Gather(self._starts, self.token_requests)
 
     def read(self, tokens: Value, history: Value, requests: Value, positions: Value) -> Value:
-        """The tokens at `positions` within `requests`. Position -1 is the last of `history` (requests, slots, ...)."""
+        """The tokens at `positions` within `requests`. Position -1 is the last of `history` (requests, slots[, C])."""
         op, slots = self._op, history.dim(1)
         carried = history.dim(0) * slots
-        flat = op.Reshape(history, [carried, op.dims(tokens, 1)])
+        flat = op.Reshape(history, [-1]) if history.rank == 2 else op.Flatten(history, axis=2)
         first = op.Where(positions < 0, (requests + 1) * slots, op.Gather(self._starts, requests) + carried)
         return op.Gather(op.Concat(flat, tokens, axis=0), first + positions)
 

@@ -3,14 +3,8 @@
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN, MICROSOFT
+from converters.packs.steps import scalar
 from onnx_plugin import Builder, Decline, Feed, OnnxNode, Operator, Value, decomposition, hints, onnx_plugin
-
-END = 2**63 - 1
-"""The end of a Slice that runs to the end of its axis."""
-
-
-def scalar(op: Builder, x: Value) -> Value:
-    return x if x.shape == () else op.Reshape(x, [])
 
 
 @onnx_plugin(source="SampleOp", domain=MICROSOFT, opsets=[1], target="ai.onnx::Identity").parse_node

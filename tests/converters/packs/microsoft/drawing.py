@@ -1,14 +1,15 @@
 """Tables of node strategies, and the one property that runs them against the oracle."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from converters.testing import Weight, check_plugin
-from converters.testing.strategies import shapes, tensors
+from converters.testing import Weight, check_plugin, shapes, tensors
 
-NEWEST = 28
+OLDEST, NEWEST = 13, 28
 
 
 class Draw:
@@ -72,7 +73,7 @@ class Strategies:
     def __init__(self):
         self._rows = []
 
-    def add(self, dtypes=("float32", "float16"), opsets=(13, NEWEST)):
+    def add(self, dtypes=("float32", "float16"), opsets=(OLDEST, NEWEST)):
         def register(build):
             self._rows += [pytest.param(build, dtypes, opset, id=f"{build.__name__}-{opset}") for opset in opsets]
             return build
@@ -85,6 +86,8 @@ class Strategies:
         @given(data=st.data())
         def test(build, dtypes, opset, data):
             case = data.draw(st.composite(lambda draw: build(Draw(draw, draw(st.sampled_from(dtypes)))))())
-            check_plugin(case, opset=opset, dynamic=data.draw(st.booleans(), label="dynamic"))
+            if opset < OLDEST:  # That is the model's opset, which the conversion raises.
+                case = replace(case, version=opset)
+            check_plugin(case, opset=max(opset, OLDEST), dynamic=data.draw(st.booleans(), label="dynamic"))
 
         return test

@@ -1,4 +1,4 @@
-from converters.testing import NodeCase
+from converters.testing import NodeCase, Weight
 from tests.converters.packs.microsoft.drawing import Strategies
 
 nodes = Strategies()
@@ -12,15 +12,15 @@ def tokens(d):
 @nodes.add()
 def embed_layer_normalization(d):
     batch, length, hidden, mask = tokens(d)
-    segments = d.maybe(d.weight(2, hidden))
+    segments = d.maybe(Weight(d.tensor(2, hidden)))
     inputs = [
         d.ids(batch, length, below=7),
         None if segments is None else d.maybe(d.ids(batch, length, below=2)),
-        d.weight(7, hidden),
-        d.weight(6, hidden),
+        Weight(d.tensor(7, hidden)),
+        Weight(d.tensor(6, hidden)),
         segments,
-        d.weight(hidden),
-        d.weight(hidden),
+        Weight(d.tensor(hidden)),
+        Weight(d.tensor(hidden)),
         mask,
         d.maybe(d.ids(d.one(batch, 1), length, below=6)),
     ]
@@ -32,7 +32,7 @@ def embed_layer_normalization(d):
 def quantized_embed_layer_normalization(d):
     batch, length, hidden, mask = tokens(d)
     segmented, single = d.flag(), d.one((), (1,))
-    tables = [d.weight(*shape) for shape in [(7, hidden), (6, hidden), (2, hidden), (hidden,), (hidden,)]]
+    tables = [Weight(d.tensor(*shape)) for shape in [(7, hidden), (6, hidden), (2, hidden), (hidden,), (hidden,)]]
     scales = [d.weight(*single, dtype="float32", low=0.01, high=0.1) for _ in tables]
     zeros = [d.weight(*single) for _ in tables]
     if not segmented:

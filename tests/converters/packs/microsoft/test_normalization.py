@@ -15,6 +15,8 @@ def standalone(d, op_type, statistics):
     axis = d.size(-len(shape), len(shape) - 1)
     scale_shape = d.one(shape[axis:], shape[-1:], shape, (1,))
     scale_dtype = d.dtype if d.dtype == "float64" else d.one(d.dtype, "float32", "float16")
+    if scale_dtype != d.dtype:  # onnxruntime then runs the schema's function body, which cannot broadcast.
+        scale_shape = shape[axis:]
     inputs = [d.tensor(*shape), d.weight(*scale_shape, dtype=scale_dtype)]
     if op_type == "LayerNormalization":
         inputs.append(d.maybe(d.weight(*scale_shape, dtype=scale_dtype)))

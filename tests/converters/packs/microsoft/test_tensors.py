@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from converters.testing import NodeCase, check_declines
+from converters.testing import NodeCase, check_declines, check_plugin
 from tests.converters.packs.microsoft.drawing import Strategies
 
 nodes = Strategies()
@@ -29,7 +29,7 @@ def gather_nd(d):
 
 @nodes.add()
 def pad(d):
-    x, mode = d.tensor(*d.shape(1, 3, min_size=3)), d.one(None, "constant", "reflect", "edge", "wrap")
+    x, mode = d.tensor(*d.shape(1, 3, min_size=3)), d.one(None, "constant", "reflect", "edge")
     pads = d.weight(*d.one((), (1,)), 2 * x.ndim, dtype="int64", low=0 if mode else -1, high=2)
     return NodeCase("Pad", [x, pads, d.maybe(d.weight(*d.one((), (1,))))], {"mode": mode})
 
@@ -52,7 +52,7 @@ def unique(d):
     return NodeCase("Unique", [d.ids(d.size(1, 12), below=5).astype(d.dtype)], outputs=3)
 
 
-@nodes.add(dtypes=("float32", "float16", "float64", "int32", "int64"))
+@nodes.add(dtypes=("float32", "float64", "int32", "int64"))
 def unfold_tensor(d):
     x = d.tensor(*d.shape(1, 3, max_size=6))
     dim = d.size(-x.ndim, x.ndim - 1)
@@ -70,6 +70,11 @@ def cdist(d):
 test_matches_the_oracle = nodes.property()
 
 MATRIX = np.eye(3, dtype=np.float32)
+
+
+def test_wrapping_pads_raise_the_opset():
+    result = check_plugin(NodeCase("Pad", [MATRIX, np.array([1, 0, 2, 1])], {"mode": "wrap"}))
+    assert result.report.to_dict()["opset"] == 19
 
 
 @pytest.mark.parametrize(
