@@ -17,6 +17,7 @@ import onnxruntime
 
 _SILENT = 4
 _FIRST_PACKED_TYPE = 16
+_THREAD_BUDGET = 1024
 
 
 class Host:
@@ -38,6 +39,9 @@ class Host:
         # Sessions take turns. An idle one must hold neither a core nor the memory of its last run.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.enable_cpu_mem_arena = False
+        # Each has a thread per core, and hundreds may be open. A shared pool is no way out: it always spins.
+        share = max(1, _THREAD_BUDGET // (len(self._sessions) + 1))
+        options.intra_op_num_threads = share if share < (os.cpu_count() or 1) else 0
         if folder is not None:
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         for library in libraries:

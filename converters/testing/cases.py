@@ -8,11 +8,11 @@ import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
 
 from converters.runtime.crossing import element_type, outgoing
+from converters.scaffold.literals import source_of
 from custom_op.ir import CanonicalOp, Layout
 from custom_op.stored import DOMAIN, encode_attributes, write_ops
 from onnx_plugin.builder.schemas import LOWEST_OPSET
-
-_PRINTED_ELEMENTS = 64
+from onnx_plugin.node import read_attributes
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +65,10 @@ class NodeCase:
     def slots(self) -> list[Any]:
         return [True] * self.outputs if isinstance(self.outputs, int) else list(self.outputs)
 
+    def stored_attrs(self) -> dict[str, Any]:
+        """The attributes as a callback gets them from a file: floats rounded, booleans as integers."""
+        return read_attributes(NodeProto(attribute=[_attribute(*item) for item in self.given_attrs.items()]))
+
     def layout(self, ir: CanonicalOp) -> Layout:
         return ir.layout(len(self.inputs), len(self.slots), self.counts)
 
@@ -111,33 +115,6 @@ class NodeCase:
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))  # hypothesis would otherwise print the fields its own way
-
-
-def source_of(value: Any) -> str:
-    if isinstance(value, np.ndarray | np.generic):
-        dtype = repr(value.dtype.name)
-        if value.size == 0:
-            return f"np.zeros({value.shape}, {dtype})"
-        if value.size > _PRINTED_ELEMENTS:
-            return f"<{value.dtype} array of shape {list(value.shape)}>"
-        return f"np.array({_elements(np.asarray(value))}, {dtype})"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(source_of, value))}]"
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{name!r}: {source_of(item)}" for name, item in value.items()) + "}"
-    if isinstance(value, np.dtype | type):
-        return repr(np.dtype(value).name)
-    if isinstance(value, float) and not np.isfinite(value):
-        return f"float({str(value)!r})"
-    return repr(value)
-
-
-def _elements(array: np.ndarray) -> str:
-    if array.ndim:
-        return f"[{', '.join(_elements(array[index, ...]) for index in range(len(array)))}]"
-    item = array.item()
-    # str() gives the fewest digits that tell the value within its own dtype.
-    return source_of(float(str(array[()])) if isinstance(item, float) else item)
 
 
 def _storable(array: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from onnx import ModelProto, checker, shape_inference
 
 from converters.catalog import Catalog, Location, Plugins
 from converters.conversion import BlockedError, Result, convert
+from converters.conversion.report import PluginFailure
 from converters.runtime import Runtime
 from converters.testing.cases import NodeCase
 from converters.verification import verify
@@ -28,8 +29,7 @@ class CheckFailure(AssertionError):
 
     def __init__(self, kind: Literal["declined", "broken", "differs", "unverified"], text: str, case: NodeCase) -> None:
         super().__init__(f"{text}\ncase: {case!r}")
-        self.kind = kind
-        self.text = text
+        self.kind, self.text, self.case = kind, text, case
 
 
 @functools.cache
@@ -57,13 +57,15 @@ def check_plugin(
     try:
         result = convert(model, plugins=plugins, opset=opset, portable=portable, op_headers=op_headers)
     except BlockedError as error:
-        raise CheckFailure("declined", str(error.report.blockers[0]), case) from None
+        raise CheckFailure("declined", error.report.blockers[0].reason, case) from None
+    except PluginFailure as error:
+        raise CheckFailure("broken", error.report.blockers[0].reason, case) from error
     except InputError:
         raise
     except OnnxPluginError as error:
         raise CheckFailure("broken", str(error), case) from error
     if not result.report.converted:
-        reason = "".join(map(str, result.report.declined)) or f"no plugin claims {case.op_type}"
+        reason = "".join(each.reason for each in result.report.declined) or f"no plugin claims {case.op_type}"
         raise CheckFailure("declined", reason, case)
     if fault := _checker_fault(result.converted.proto):
         raise CheckFailure("broken", f"onnx's checker refuses the converted model: {fault}", case)

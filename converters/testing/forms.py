@@ -1,0 +1,132 @@
+"""From a recipe to a node with arrays, and the variations of one that works."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from hypothesis import strategies as st
+from numpy.typing import ArrayLike
+
+from converters.runtime.fitting import is_float
+from converters.testing.cases import NodeCase, Weight
+from converters.testing.recipes import Kind, Recipe, expanded
+from converters.testing.signatures import Signature
+from converters.testing.strategies import random_array
+from custom_op.stored import DOMAIN
+from onnx_plugin.hints import Hints, bound_hint, call_hint
+
+_HINT_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Form:
+    recipe: Recipe
+    outputs: int
+    weights: bool = False
+    """Whether the inputs after the first are initializers."""
+    dynamic: bool = False
+    scale: float = 1
+    seed: int = 0
+    varied: bool = False
+
+
+@st.composite
+def variations(draw: st.DrawFn, form: Form, signature: Signature) -> Form:
+    """Other sizes, values and attributes, with optional inputs left out. Ranks and dtypes stay."""
+    recipe = dict(form.recipe)
+    for index, slot in enumerate(expanded(signature)):
+        if slot.optional and not draw(st.booleans()):
+            recipe["axes", index] = None
+    used = "".join(axis for (part, _), axes in recipe.items() if part == "axes" for axis in axes or ())
+    for (part, letter), size in form.recipe.items():
+        if part == "size" and letter in used:
+            # The size that worked is as likely as all others together, since many ops take few sizes.
+            recipe[part, letter] = draw(st.sampled_from([1, 2, 3, 4, 6, 8]) | st.just(size))
+    for option in signature.attrs:
+        working = form.recipe["attr", option.name]
+        others = [each for each in option.values if working is None or type(each) is type(working)]
+        choices = [*([] if option.required else [None]), working]
+        recipe["attr", option.name] = draw(st.sampled_from(choices) | st.sampled_from(others or choices))
+    return Form(
+        recipe,
+        outputs=draw(st.sampled_from([1, form.outputs])),
+        weights=form.weights or draw(st.booleans()),
+        dynamic=draw(st.booleans()),
+        scale=draw(st.sampled_from([1, 4, 0.1])),
+        seed=draw(st.integers(0, 1000)),
+        varied=True,
+    )
+
+
+def build(form: Form, node: NodeCase, signature: Signature, hints: Hints | None) -> NodeCase:
+    """`node` with the form's inputs, attributes and outputs, after the op's hint has had its say."""
+    node = replace(node, attrs={name: value for (part, name), value in form.recipe.items() if part == "attr"})
+    inputs, counts = [], dict[str, int]()
+    for slot, draft in zip(expanded(signature), _drafts(form.recipe), strict=True):
+        if draft is not None or not slot.variadic:
+            inputs.append(draft)
+        if slot.variadic and node.domain == DOMAIN:
+            counts[slot.name] = counts.get(slot.name, 0) + (draft is not None)
+    counts |= {name: counts.get(name, max(counts.values(), default=2)) for name in signature.dynamic_outputs}
+    outputs = form.outputs
+    if node.domain == DOMAIN:
+        outputs = signature.outputs + sum(counts[name] - 1 for name in signature.dynamic_outputs)
+    if (hint := bound_hint(hints, "inputs")) is not None:
+        for _ in range(_HINT_ROUNDS):
+            call_hint(hint, np.random.default_rng(form.seed), inputs, node.stored_attrs())
+    rng = np.random.default_rng(form.seed)
+    largest_index = min(inputs[0].shape if inputs and inputs[0] else (), default=2) - 1
+    arrays = [draft and draft.array(rng, form.scale, largest_index) for draft in inputs]
+    given = [Weight(x) if form.weights and index and x is not None else x for index, x in enumerate(arrays)]
+    return replace(node, inputs=given, outputs=outputs, counts=counts)
+
+
+class Draft:
+    """One input on its way to being an array. It is the `Feed` that an op's hints get."""
+
+    constant = None
+
+    def __init__(self, shape: tuple[int, ...], kind: Kind) -> None:
+        self.shape, self.dtype = shape, kind.dtype
+        self._range: tuple[float, float] | None = (0.5, 2) if kind.positive else None
+        self._padding: str | None = None
+        self._values: np.ndarray | None = None
+
+    def resize(self, *sizes: int | None) -> None:
+        old = self.shape if len(self.shape) == len(sizes) else (2,) * len(sizes)
+        self.shape = tuple(kept if size is None else int(size) for kept, size in zip(old, sizes, strict=True))
+
+    def between(self, low: float, high: float) -> None:
+        self._range = low, high
+
+    def mask(self, padding: Literal["either", "left", "right"] = "either") -> None:
+        self._padding = padding
+
+    def fill(self, values: ArrayLike) -> None:
+        self._values = np.asarray(values)
+
+    def array(self, rng: np.random.Generator, scale: float, largest_index: int) -> np.ndarray:
+        if (values := self._values) is not None:
+            fits = values.size == np.prod(self.shape)
+            return (values.reshape(self.shape) if fits else np.broadcast_to(values, self.shape)).astype(self.dtype)
+        if self._padding is not None and self.shape:
+            ones = np.arange(self.shape[-1]) < rng.integers(1, self.shape[-1] + 1, (*self.shape[:-1], 1))
+            left = self._padding == "left" or (self._padding == "either" and rng.random() < 0.5)
+            return (ones[..., ::-1] if left else ones).astype(self.dtype)
+        if self._range is not None:
+            return random_array(rng, self.shape, self.dtype, *self._range)
+        if is_float(self.dtype):
+            return np.asarray(random_array(rng, self.shape, self.dtype) * scale, self.dtype)
+        return random_array(rng, self.shape, self.dtype, *((0, largest_index) if self.dtype.itemsize > 1 else ()))
+
+
+def _drafts(recipe: Recipe) -> list[Draft | None]:
+    def size(axis: str) -> int:
+        factor, letter = axis.rstrip("abcdznk"), axis.lstrip("0123456789")
+        return int(factor or 1) * int(recipe["size", letter] if letter else 1)
+
+    shapes = [axes for (part, _), axes in recipe.items() if part == "axes"]
+    return [
+        None if axes is None else Draft(tuple(map(size, axes)), recipe["kind", index])
+        for index, axes in enumerate(shapes)
+    ]
