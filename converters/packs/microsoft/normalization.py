@@ -4,9 +4,23 @@ import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
 from converters.packs.steps import widen
-from onnx_plugin import Builder, Decline, Graph, GraphBuilder, OnnxNode, Operator, Value, decomposition, onnx_plugin
+from onnx_plugin import (
+    Builder,
+    Decline,
+    Graph,
+    GraphBuilder,
+    OnnxNode,
+    Operator,
+    Tolerance,
+    Value,
+    decomposition,
+    hints,
+    onnx_plugin,
+)
 
 Outputs = tuple[Value | None, ...]
+
+_ORDINARY_NOISE = 1e-3  # Verification measures and allows less than this by itself.
 
 
 def moments(op: Builder, x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value]:
@@ -124,3 +138,40 @@ def skip_simplified_layer_normalization(
         inverse = inverse_rms(op, total, [-1], epsilon)
         mean = op.ConstantOfShape(op.Shape(inverse))  # Nothing is subtracted, so the kernel reports a mean of zero.
     return y.to(gamma.dtype), mean, inverse, total.to(gamma.dtype)
+
+
+def _offset_tolerance(x: np.ndarray, scale: np.ndarray, axis: int, epsilon: float) -> Tolerance | None:
+    """A float32 mean of n values is off by about sqrt(n) roundings, which are then divided by the deviation."""
+    if x.dtype == np.float64 or not x.size:
+        return None
+    axes, x = tuple(range(axis % x.ndim, x.ndim)), x.astype(np.float64)
+    with np.errstate(all="ignore"):
+        offset = np.abs(x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon)
+    error = offset * np.sqrt(x.size / offset.size) * np.finfo(np.float32).eps
+    swamped = np.isfinite(error) & (error > _ORDINARY_NOISE)
+    if not swamped.any():
+        return None
+    reason = "a row's mean is so much larger than its deviation that rounding the mean shows in the result"
+    return Tolerance(reason, atol=np.where(swamped, error, 0) * np.nan_to_num(np.abs(scale.astype(np.float64))))
+
+
+@hints(source="LayerNormalization", domain=ANY_DOMAIN, opsets=range(1, 17)).tolerance
+def _norm_tolerance(
+    outputs: list[np.ndarray | None], x: np.ndarray, scale: np.ndarray, *, axis: int = -1, epsilon: float = 1e-5
+) -> list[Tolerance | None]:
+    return [_offset_tolerance(x, scale, axis, epsilon), *[None] * (len(outputs) - 1)]
+
+
+@hints(source="SkipLayerNormalization", domain=ANY_DOMAIN).tolerance
+def _skip_norm_tolerance(
+    outputs: list[np.ndarray | None],
+    x: np.ndarray,
+    skip: np.ndarray,
+    gamma: np.ndarray,
+    beta: np.ndarray | None,
+    bias: np.ndarray | None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Tolerance | None]:
+    total = x.astype(np.float32) + np.resize(skip, x.shape) + (0 if bias is None else bias)
+    return [_offset_tolerance(total, gamma, -1, epsilon), *[None] * (len(outputs) - 1)]

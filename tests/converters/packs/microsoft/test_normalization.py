@@ -94,6 +94,13 @@ def test_a_short_skip_is_cycled_through(op_type):
     check_plugin(NodeCase(op_type, [x, skip[:2], Weight(GAMMA)]))
 
 
+@pytest.mark.parametrize("skip", [False, True])
+def test_rows_whose_mean_dwarfs_their_deviation_are_no_mismatch(skip):
+    x, gamma = np.random.default_rng(0).normal(4000, 0.01, (2, 8, 64)).astype(np.float32), np.ones(64, np.float32)
+    inputs = [x, x, gamma] if skip else [x, gamma]
+    check_plugin(NodeCase("Skip" * skip + "LayerNormalization", inputs, domain="com.microsoft" * skip))
+
+
 def test_a_misspelt_attribute_is_ignored_as_onnxruntime_does_but_warned_of():
     case = NodeCase("LayerNormalization", [TOTAL, GAMMA], {"epsion": 0.5}, domain="")
     check_plugin(case)
