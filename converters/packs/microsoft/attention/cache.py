@@ -26,7 +26,7 @@ def first_rows(op: Builder, cache: Value, count: Size) -> Value:
 def overwrite_rows(op: Builder, cache: Value, new: Value, start: Value) -> Value:
     """A shared buffer with `new` written from row `start` (a size, or one for each entry as (B, 1)) onwards."""
     row, capacity = indices(op, cache.dim(2)), cache.dim(2)
-    written = op.And(row >= start, row < start + new.dim(2))
+    written = (row >= start) & (row < start + new.dim(2))
     return take_rows(op, op.Concat(cache, new, axis=2), op.Where(written, row - start + capacity, row))
 
 
@@ -73,7 +73,7 @@ class CacheFormat:
             return x
         limit = 2 ** (self.bits - 1)
         # The kernel multiplies by the reciprocal, which rounds some ties differently from QuantizeLinear's division.
-        step = op.Where(op.Equal(self.scale, 0.0), 1.0, self.scale)
+        step = op.Where(self.scale == 0, 1.0, self.scale)
         codes = op.Clip(op.Round(widen(x) * (1.0 / step)), -limit, limit - 1)
         if self.bits == 8:
             return codes.to(np.int8)

@@ -1,5 +1,7 @@
 """GroupQueryAttention: causal attention over a right-padded cache, with several query heads to each key head."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
@@ -11,12 +13,11 @@ from converters.packs.microsoft.attention.heads import (
     head_scores,
     indices,
     merge_heads,
-    scalar,
     split_heads,
 )
 from converters.packs.microsoft.attention.rotary import rotate_step
 from converters.packs.microsoft.attention.step import Step, column
-from converters.packs.steps import widen
+from converters.packs.steps import scalar, widen
 from onnx_plugin import Builder, Decline, Value, decomposition
 
 
@@ -75,7 +76,7 @@ def group_query_attention(
     if gives_qk and (qk_output not in (1, 2) or sliding_window_cache):
         raise Decline("output_qk needs qk_output 1 or 2, and a cache that is not window-sized")
 
-    total, length = scalar(op, total_sequence_length), column(op, seqlens_k) + 1
+    total, length = scalar(op, total_sequence_length.to(np.int64)), column(op, seqlens_k) + 1
     if query_seqlens is None:
         step = Step.of(op, length, total, q.dim(2))
         step = step if _brings_keys(query, key) else step.with_keys(op, k.dim(2))
@@ -96,7 +97,7 @@ def group_query_attention(
             raise Decline("sliding_window_cache needs a past and a local_window_size")
         evicted = step.kept - resident_rows(op, step.kept, past_key.dim(2), local_window_size)
         step = step.without_first(evicted)
-        capacity = past_key.dim(2) + q.dim(2)
+        capacity = past_key.dim(2) + q.dim(2) + 1  # the last row stays blank
     else:
         evicted = None
         capacity = total if past_key is None else op.Max(total, past_key.dim(2))
@@ -108,30 +109,18 @@ def group_query_attention(
     # A fixed buffer may be far longer than what it holds.
     keys = total if gives_qk else op.ReduceMax(step.length, keepdims=0)
     k, v = (form.load(op, first_rows(op, cache, keys)) for form, cache in zip(formats, caches, strict=True))
-    sink = head_sink if head_sink is not None or smooth_softmax != 1 else op.constant([0], np.float32)
+    sink = op.constant([0.0]) if head_sink is None and smooth_softmax == 1 else head_sink
+    scoring = _Scoring(num_heads // kv_num_heads, scale, max(softcap, 0), sink, qk_output if gives_qk else 0)
     # The kernel has a tiled path for the plain case, and that gives zeros for a query left with no key.
-    tiled = softcap <= 0 and sink is None and not gives_qk and (query.dtype == np.float32 or kv_cache_bit_width > 0)
+    tiled = scoring.is_plain and (query.dtype == np.float32 or kv_cache_bit_width > 0)
     visible = step.visible_keys(op, keys, causal, local_window_size, tiled)
     bias = None if attention_bias is None else _bias_columns(op, widen(attention_bias), keys, evicted)
-    may_be_empty = tiled and (local_window_size > 0 or bias is not None)
-    y, qk = _attend(
-        op,
-        widen(q),
-        k,
-        v,
-        visible,
-        bias,
-        sink,
-        num_heads // kv_num_heads,
-        scale,
-        softcap,
-        qk_output * gives_qk,
-        may_be_empty,
-    )
+    y, qk = scoring.attend(op, widen(q), k, v, visible, bias, tiled and (local_window_size > 0 or bias is not None))
 
     if past_key is not None and evicted is not None:
         first = step.length - resident_rows(op, length, past_key.dim(2), local_window_size)
-        caches = [take_rows(op, cache, first + indices(op, past_key.dim(2))) for cache in caches]
+        rows = op.Min(first + indices(op, past_key.dim(2)), capacity - 1)
+        caches = [take_rows(op, cache, rows) for cache in caches]
     return merge_heads(op, y).to(query.dtype), *caches, None if qk is None else qk.to(query.dtype)
 
 
@@ -147,33 +136,37 @@ def grouped_heads(
     return split_heads(op, query, heads), split_heads(op, key, kv_heads), split_heads(op, value, kv_heads)
 
 
-def _attend(
-    op: Builder,
-    q: Value,
-    k: Value,
-    v: Value,
-    visible: Value,
-    bias: Value | None,
-    sink: Value | None,
-    group: int,
-    scale: float,
-    softcap: float,
-    qk_output: int,
-    may_be_empty: bool,
-) -> tuple[Value, Value | None]:
-    """The output (B, N, S, H), and the scores (`qk_output` 1) or the weights (2)."""
-    if op.opset >= NATIVE_OPSET and bias is None and sink is None and not qk_output and scale >= 0:
-        return op.Attention(q, k, v, visible, scale=scale or None, softcap=softcap if softcap > 0 else None), None
-    scores = head_scores(op, q, k, scale, group)
-    if softcap > 0:
-        scores = op.Tanh(scores / softcap) * softcap
-    penalty = op.Where(visible, 0.0 if bias is None else bias, op.constant(-np.inf, np.float32))
-    scores = scores + penalty
-    weights = op.Softmax(scores, axis=-1) if sink is None else _softmax_with_sink(op, scores, sink)
-    y = head_matmul(op, weights, v, group)
-    if may_be_empty:
-        y = op.Where(op.ReduceMax(penalty, axes=[3]) > LOWEST, y, 0.0)
-    return y, op.Where(visible, scores, 0.0) if qk_output == 1 else weights if qk_output else None
+@dataclass(frozen=True)
+class _Scoring:
+    """How scores become weights. `qk_output` asks for the scores (1) or the weights (2) too."""
+
+    group: int
+    scale: float
+    softcap: float
+    sink: Value | None
+    qk_output: int
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.softcap and self.sink is None and not self.qk_output
+
+    def attend(
+        self, op: Builder, q: Value, k: Value, v: Value, visible: Value, bias: Value | None, may_see_nothing: bool
+    ) -> tuple[Value, Value | None]:
+        if op.opset >= NATIVE_OPSET and bias is None and self.sink is None and not self.qk_output and self.scale >= 0:
+            return op.Attention(q, k, v, visible, scale=self.scale or None, softcap=self.softcap or None), None
+        scores = head_scores(op, q, k, self.scale, self.group)
+        if self.softcap:
+            scores = op.Tanh(scores / self.softcap) * self.softcap
+        penalty = op.Where(visible, 0.0 if bias is None else bias, -np.inf)
+        scores = scores + penalty
+        weights = op.Softmax(scores, axis=-1) if self.sink is None else _softmax_with_sink(op, scores, self.sink)
+        y = head_matmul(op, weights, v, self.group)
+        if may_see_nothing:
+            y = op.Where(op.ReduceMax(penalty, axes=[3]) > LOWEST, y, 0.0)
+        if self.qk_output == 1:
+            return y, op.Where(visible, scores, 0.0)
+        return y, weights if self.qk_output else None
 
 
 def _softmax_with_sink(op: Builder, scores: Value, sink: Value) -> Value:

@@ -19,6 +19,18 @@ def split_heads(op: Builder, x: Value, heads: Size) -> Value:
     return op.Transpose(op.Reshape(x, [0, 0, heads, x.dim(2) // heads]), perm=[0, 2, 1, 3])
 
 
+def is_split(op: Builder, x: Value) -> Value:
+    """For a value whose rank shows only at run time: whether it is (B, N, S, H) and not (B, S, N * H)."""
+    return op.Size(op.Shape(x)) == 4
+
+
+def split_any_rank(op: Builder, x: Value, size: Size) -> Value:
+    """(B, N, S, H) from either of those layouts. One of the two head axes in between has length 1."""
+    outer, inner = op.Where(is_split(op, x), x.dim(1), 1), x.dim(-1) // size
+    both = op.Transpose(op.Reshape(x, [0, outer, x.dim(-2), inner, size]), perm=[0, 1, 3, 2, 4])
+    return op.Reshape(both, [0, outer * inner, x.dim(-2), size])
+
+
 def merge_heads(op: Builder, x: Value) -> Value:
     """(B, N, S, H) to (B, S, N * H)."""
     return op.Reshape(op.Transpose(x, perm=[0, 2, 1, 3]), [0, 0, x.dim(1) * x.dim(3)])
@@ -27,11 +39,6 @@ def merge_heads(op: Builder, x: Value) -> Value:
 def indices(op: Builder, count: Size) -> Value:
     """0, 1, ..., count - 1. It is never folded into a table, which would grow the file with the sequence length."""
     return op.Range(0, count, 1)
-
-
-def scalar(op: Builder, x: Value) -> Value:
-    """A one-element integer tensor of any rank, as a size."""
-    return op.Reshape(x.to(np.int64), op.constant([], np.int64))
 
 
 def scaled(op: Builder, query: Value, scale: float) -> Value:

@@ -37,12 +37,10 @@ def attend(
     penalty = None
     if mask is not None:
         padding = max(mask_filter_value, floor) if native else mask_filter_value
-        penalty = op.Where(
-            _unmasked(op, mask, query, key), op.constant(0, np.float32), op.constant(padding, np.float32)
-        )
+        penalty = op.Where(_unmasked(op, mask, query, key), 0.0, padding)
     if causal_offset is not None:
         future = _future(op, query.dim(2), key.dim(2), causal_offset)
-        penalty = op.Where(future, op.constant(floor, np.float32), 0.0 if penalty is None else penalty)
+        penalty = op.Where(future, floor, 0.0 if penalty is None else penalty)
     if native:
         # onnxruntime does not broadcast the mask over queries.
         full = None if penalty is None else op.Expand(penalty, [query.dim(2), key.dim(2)])
@@ -71,12 +69,12 @@ def _between_bounds(op: Builder, mask: Value, batch: Size, keys: Size) -> Value:
     inside = position < op.Slice(bounds, [0], [batch])
     if isinstance(length, int) and isinstance(batch, int) and length != 2 * batch:
         return inside
-    has_starts = op.Equal(op.Size(mask), 2 * batch)
+    has_starts = op.Size(mask) == 2 * batch
     starts = op.Slice(bounds, [length - batch], [length]) * has_starts.to(np.int64)
-    return op.And(inside, position >= starts)
+    return inside & (position >= starts)
 
 
 def _future(op: Builder, queries: Size, keys: Size, offset: Size) -> Value:
     """The keys after each query, (S, T). The kernel never masks the last query, even when more keys follow it."""
     row = op.Unsqueeze(indices(op, queries), axes=[1])
-    return op.And(indices(op, keys) > row + offset, row < queries - 1)
+    return (indices(op, keys) > row + offset) & (row < queries - 1)

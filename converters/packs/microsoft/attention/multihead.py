@@ -4,16 +4,23 @@ import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
 from converters.packs.microsoft.attention.cache import first_rows, overwrite_rows, take_rows
-from converters.packs.microsoft.attention.heads import Size, cast_outputs, indices, scalar, split_heads
+from converters.packs.microsoft.attention.heads import (
+    Size,
+    cast_outputs,
+    indices,
+    is_split,
+    split_any_rank,
+    split_heads,
+)
 from converters.packs.microsoft.attention.masks import DEFAULT_FILTER, attend
-from converters.packs.steps import widen
+from converters.packs.steps import scalar, widen
 from onnx_plugin import Builder, Decline, Value, decomposition
 
 
 @decomposition(
     source="MultiHeadAttention",
     domain=ANY_DOMAIN,
-    declines="a past without both present outputs; `cache_indirection` with a 1-D or 3-D mask; 4-D K and V with a shared buffer",
+    declines="a past without present outputs; `cache_indirection` with a 1-D or 3-D mask; a shared buffer with 4-D K",
 )
 def multi_head_attention(
     op: Builder,
@@ -49,7 +56,7 @@ def multi_head_attention(
         else:
             if _is_cached(key, value):
                 raise Decline("the CPU kernel overruns a shared buffer when K and V are 4-D")
-            past_length = scalar(op, past_sequence_length)
+            past_length = scalar(op, past_sequence_length.to(np.int64))
             total = past_length + k.dim(2)
             present_key = overwrite_rows(op, widen(past_key), k, past_length)
             present_value = overwrite_rows(op, widen(past_value), v, past_length)
@@ -73,7 +80,9 @@ def multi_head_attention(
         causal_offset=past_length if unidirectional == 1 else None,
         need_scores=any(op.used_outputs[3:]),
     )
-    return cast_outputs((y, present_key, present_value, scores), query)
+    # The scores have a type of their own, which only the model can state.
+    scores_dtype = next((dtype for dtype in op.declared_dtypes[3:] if dtype is not None), query.dtype)
+    return *cast_outputs((y, present_key, present_value), query), None if scores is None else scores.to(scores_dtype)
 
 
 @decomposition(
@@ -105,7 +114,7 @@ def decoder_masked_multi_head_attention(
     # beam_width only repeats the second dimension of cache_indirection.
     if key is None or value is None:
         raise Decline("the CPU kernel does not take packed QKV")
-    if past_key is None and not _is_cached(key, value):
+    if past_key is None and _is_cached(key, value) is False:
         raise Decline(
             "for cross-attention the CPU kernel reads K and V as (batch, heads, length, size), but they are 3-D"
         )
@@ -135,18 +144,28 @@ def _heads(
         parts = [query, *_unpack(op, key, 2)]
     else:
         parts = [query, key, value]
-    cached = _is_cached(key, value)
-    parts = [widen(part) for part in parts]
+    biases: list[Value | None] = [None] * 3
     if bias is not None:
         hidden = parts[0].dim(2)
-        biases = op.Split(widen(bias), [hidden, hidden, bias.dim(0) - 2 * hidden], outputs=3)
-        parts = [part if i and cached else part + biases[i] for i, part in enumerate(parts)]
-    return [part if i and cached else split_heads(op, part, heads) for i, part in enumerate(parts)]
+        biases = list(op.Split(widen(bias), [hidden, hidden, bias.dim(0) - 2 * hidden], outputs=3))
+    layouts = False, *[_is_cached(key, value)] * 2
+    return [_biased_heads(op, widen(x), *rest, heads) for x, *rest in zip(parts, biases, layouts, strict=True)]
 
 
-def _is_cached(key: Value | None, value: Value | None) -> bool:
-    """4-D K and V come from a cache: they are split into heads, and have had their bias already."""
-    return key is not None and value is not None and (value if key.shape is None else key).rank == 4
+def _is_cached(key: Value | None, value: Value | None) -> bool | None:
+    """Whether K and V are 4-D, as a cache holds them, or None if their rank is unknown."""
+    if key is None or value is None:
+        return False
+    return next((len(x.shape) == 4 for x in (key, value) if x.shape is not None), None)
+
+
+def _biased_heads(op: Builder, x: Value, bias: Value | None, cached: bool | None, heads: int) -> Value:
+    """What comes from a cache is split into heads, and has had its bias already."""
+    if cached is not None:
+        return x if cached else split_heads(op, x if bias is None else x + bias, heads)
+    split = is_split(op, x)
+    y = split_any_rank(op, x, op.Where(split, x.dim(-1), x.dim(-1) // heads))
+    return y if bias is None else y + op.Where(split, 0.0, op.Reshape(bias, [heads, 1, -1]))
 
 
 def _unpack(op: Builder, packed: Value, count: int) -> list[Value]:
@@ -158,7 +177,7 @@ def _unpack(op: Builder, packed: Value, count: int) -> list[Value]:
 
 def _follows_beams(op: Builder, query: Value) -> Value:
     """Whether this is a step of one token. The kernel runs a longer one, the prompt, with each beam on its own."""
-    return op.Equal(op.constant(1, np.int64), query.dim(2))
+    return op.Equal(1, query.dim(2))
 
 
 def _beam_entries(op: Builder, cache_indirection: Value, query: Value, past_length: Value, total: Value) -> Value:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN, MICROSOFT
-from converters.packs.microsoft.attention.heads import Size, indices, merge_heads, split_heads
+from converters.packs.microsoft.attention.heads import Size, indices, is_split, merge_heads, split_any_rank, split_heads
 from converters.packs.steps import widen
 from onnx_plugin import Builder, Decline, Value, decomposition
 
@@ -112,14 +112,20 @@ def rotate_step(
 
 
 def _rotate_input(op: Builder, x: Value, cos: Value, sin: Value, interleaved: int, heads: int, rotated: int) -> Value:
-    if x.rank == 4:
+    if x.shape is not None and len(x.shape) == 4:
         return rotate(op, x, cos, sin, interleaved, rotated)
-    count = heads or x.dim(2) // (2 * cos.dim(2))
-    return merge_heads(op, rotate(op, split_heads(op, x, count), cos, sin, interleaved, rotated))
+    if x.shape is not None:
+        count = heads or x.dim(2) // (2 * cos.dim(2))
+        return merge_heads(op, rotate(op, split_heads(op, x, count), cos, sin, interleaved, rotated))
+    size = op.Where(is_split(op, x), x.dim(-1), x.dim(-1) // heads if heads else 2 * cos.dim(2))
+    y = rotate(op, split_any_rank(op, x, size), cos, sin, interleaved, rotated)
+    both = op.Reshape(y, [0, -1, x.dim(-1) // size, x.dim(-2), size])
+    return op.Reshape(op.Transpose(both, perm=[0, 1, 3, 2, 4]), op.dims(x))
 
 
 def _positions(op: Builder, position_ids: Value, batch: Size, length: Size) -> Value:
     """(B, S). Below two dimensions, position_ids is the position of every entry's first token."""
-    if position_ids.rank == 2:
+    if position_ids.shape is not None and len(position_ids.shape) == 2:
         return position_ids
-    return op.Expand(position_ids + indices(op, length), [batch, length])
+    offsets = op.Where(op.Size(position_ids) == 1, indices(op, length), 0)
+    return op.Reshape(op.Expand(position_ids + offsets, [batch, length]), [batch, length])

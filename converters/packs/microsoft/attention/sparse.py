@@ -5,10 +5,10 @@ import numpy as np
 from converters.packs.microsoft import ANY_DOMAIN
 from converters.packs.microsoft.attention.cache import first_rows, overwrite_rows
 from converters.packs.microsoft.attention.grouped import grouped_heads
-from converters.packs.microsoft.attention.heads import LOWEST, head_matmul, head_scores, indices, merge_heads, scalar
+from converters.packs.microsoft.attention.heads import LOWEST, head_matmul, head_scores, indices, merge_heads
 from converters.packs.microsoft.attention.rotary import rotate_step
 from converters.packs.microsoft.attention.step import Step, column
-from converters.packs.steps import widen
+from converters.packs.steps import scalar, widen
 from onnx_plugin import Builder, Value, decomposition
 
 
@@ -36,7 +36,7 @@ def sparse_attention(
 ) -> tuple[Value, Value, Value]:
     """Block-sparse causal attention on a shared cache, computed densely under a mask."""
     q, k, v = grouped_heads(op, query, key, value, num_heads, kv_num_heads)
-    total = scalar(op, total_sequence_length)
+    total = scalar(op, total_sequence_length.to(np.int64))
     step = Step.of(op, column(op, key_total_sequence_lengths), total, q.dim(2))
     if do_rotary == 1:
         q, k = rotate_step(op, q, k, cos_cache, sin_cache, step.positions, rotary_interleaved)
@@ -54,7 +54,7 @@ def sparse_attention(
 
     group = num_heads // kv_num_heads
     scores = head_scores(op, widen(q), widen(first_rows(op, present_key, total)), scale, group)
-    scores = op.Where(step.visible_keys(op, total), op.Where(chosen, scores, LOWEST), op.constant(-np.inf, np.float32))
+    scores = op.Where(step.visible_keys(op, total), op.Where(chosen, scores, LOWEST), -np.inf)
     # Rows beyond an entry's length hold whatever the buffer held, and a weight of 0 would not silence a NaN there.
     filled = op.Unsqueeze(indices(op, total) < step.length, axes=[1, 3])
     values = op.Where(filled, widen(first_rows(op, present_value, total)), 0.0)

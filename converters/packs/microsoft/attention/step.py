@@ -38,7 +38,7 @@ class Step:
 
     def with_keys(self, op: Builder, count: Size) -> "Step":
         """For a layer that may bring no keys: it then shares another layer's cache, and keeps all of it."""
-        kept = op.Where(op.Equal(op.constant(0, np.int64), count), self.length, self.kept)
+        kept = op.Where(op.Equal(0, count), self.length, self.kept)
         return replace(self, kept=kept, added=count)
 
     def without_first(self, rows: Value) -> "Step":
