@@ -50,7 +50,7 @@ def kernels_of(cls: type) -> dict[OpBackend, Any]:
     return dict(owner[_RECORDED])
 
 
-def bound_execute(instance: object, backend: OpBackend | None) -> Callable[..., Any]:
+def bound_execute(instance: Any, backend: OpBackend | None) -> Callable[..., Any]:
     """With no backend, the one that a CPU prefers."""
     cls = type(instance)
     kernels = kernels_of(cls)
@@ -59,11 +59,8 @@ def bound_execute(instance: object, backend: OpBackend | None) -> Callable[..., 
     backend = backend or (OpBackend.HOST if OpBackend.HOST in kernels else OpBackend.DEVICE)
     if backend not in kernels:
         raise KeyError(f"{cls.__name__} has no execute for the backend '{backend}'")
-    method: Callable[..., Any]
-    if kernels[backend] is inspect.getattr_static(cls, "execute"):
-        method = getattr(instance, "execute")  # noqa: B009
-    else:
-        method = kernels[backend].__get__(instance, cls)
+    is_hidden = kernels[backend] is not inspect.getattr_static(cls, "execute")
+    method: Callable[..., Any] = kernels[backend].__get__(instance, cls) if is_hidden else instance.execute
     return method
 
 

@@ -34,9 +34,8 @@ def _getter(attr_type: str) -> Callable[["RuntimeAttrs", int], Any]:
     def get(self: "RuntimeAttrs", index: int) -> Any:
         self._lease.check()
         name, declared, value = _at(self._attrs, index, "attribute")
-        if declared != attr_type or value is None:
-            found = "not set" if declared == attr_type else f"{declared}, not {attr_type}"
-            raise RuntimeError(f"attribute {index} ('{name}') is {found}")
+        if declared != attr_type:
+            raise RuntimeError(f"attribute {index} ('{name}') is {declared}, not {attr_type}")
         return Tensor._lent(value, self._lease) if isinstance(value, np.ndarray) else thawed(value)
 
     return get

@@ -12,7 +12,15 @@ from custom_op._scope import Registry
 from custom_op.backends import OpBackend, kernels_of
 from custom_op.context import EagerOpExecutionContext, HostCpuOpExecutionContext
 from custom_op.dtypes import DataType
-from custom_op.errors import BindingError, PluginError, RunError, definition_site, describe, failure_site
+from custom_op.errors import (
+    BindingError,
+    OnnxPluginError,
+    PluginError,
+    RunError,
+    definition_site,
+    describe,
+    failure_site,
+)
 from custom_op.headers import HeaderTable, add_headers
 from custom_op.inference import InferMetaContext, run_inference
 from custom_op.ir import CanonicalOp, Layout, Port, TensorType, slot_name, slots
@@ -67,13 +75,15 @@ class CustomOp:
         if self._rule is None:
             return [TensorType(_fixed_dtype(port, symbols), None) for port, _ in outputs]
         descs = [None if value is None else self._desc(value) for value in inputs]
-        attrs = {attr.name: attrs[attr.name] for attr in self._rule_ir.attrs}
+        attrs = {attr.name: attrs.get(attr.name) for attr in self._rule_ir.attrs}
         try:
             context = InferMetaContext(self._rule_ir, descs, attrs, layout, constant, node_name)
             results = [_tensor_type(desc) for desc in run_inference(self._rule.infer_func, context)]
             for (port, index), result in zip(outputs, results, strict=True):
                 if not port.accepts(result.dtype):
                     raise TypeError(f"output {slot_name(port, index)} cannot be {result.dtype}")
+        except OnnxPluginError:
+            raise  # a Decline, or a weight that could not be read
         except Exception as error:
             if self.ir.origin == "library":
                 raise BindingError(f"{self.ir.op_type}: {error}") from error

@@ -1,6 +1,6 @@
 """The canonical IR of ONNX's own ops."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from onnx import AttributeProto, TensorProto, helper
@@ -52,4 +52,5 @@ def _attribute(attr: OpSchema.Attribute) -> Attribute:
             default = default.decode()
         elif attr.default_value.type == AttributeProto.STRINGS:
             default = [item.decode() for item in default]
-    return Attribute(attr.name, _LISTS.get(attr.type.name, f"VT_{attr.type.name}"), attr.required, frozen(default))
+    kind = AttributeProto.AttributeType.Name(cast(Any, int(attr.type)))
+    return Attribute(attr.name, _LISTS.get(kind, f"VT_{kind}"), attr.required, frozen(default))

@@ -13,6 +13,7 @@ from custom_op.headers.tokens import Unreadable, tokenize
 from custom_op.ir import CanonicalOp
 
 _SUFFIXES = (".h", ".hh", ".hpp", ".inc")
+_MAX_REMARKS = 20
 
 
 class HeaderOp(NamedTuple):
@@ -60,20 +61,24 @@ def add_headers(path: str | os.PathLike[str], registry: Registry) -> list[str]:
         else [root]
     )
     table = registry.table(HeaderTable).by_type
-    messages: list[str] = []
+    left_out: list[str] = []
+    remarks: list[str] = []
     found = False
     for file in files:
         reading = _read(file)
         if reading.errors and file is root:
             raise InputError("\n".join(reading.errors))
-        messages += reading.warnings + [f"{error}; this prototype is left out" for error in reading.errors]
+        left_out += [f"{error}; this prototype is left out" for error in reading.errors]
+        remarks += reading.warnings
         found |= bool(reading.ops)
         for op in reading.ops:
             if (first := table.setdefault(op.ir.op_type, op)).ir != op.ir:
-                messages.append(f"{op.site}: {op.ir.op_type} is declared differently at {first.site}, which counts")
+                remarks.append(f"{op.site}: {op.ir.op_type} is declared differently at {first.site}, which counts")
     if not found:
-        raise InputError("\n".join([f"{path} holds no readable REG_OP prototype", *messages]))
-    return messages
+        raise InputError("\n".join([f"{path} holds no readable REG_OP prototype", *left_out]))
+    if (more := len(remarks) - _MAX_REMARKS) > 0:
+        remarks[_MAX_REMARKS:] = [f"{path}: {more} more remarks of this kind, which custom_op.read_op_header shows"]
+    return left_out + remarks
 
 
 def _read(path: Path) -> _Reading:

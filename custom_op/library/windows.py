@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 _SPATIAL_AXES = {"NDHWC": (1, 2, 3), "NCDHW": (2, 3, 4)}
 
 
-class Axis(NamedTuple):
+@dataclass(frozen=True)
+class Axis:
     """The windows along one spatial axis of known size. Window `o` starts at `o * stride - before`."""
 
     axis: int

@@ -68,7 +68,8 @@ def _call_custom(op: Builder, custom: CustomOp, args: Sequence[Any], keywords: d
     if len(args) > len(names):
         raise BindingError(f"{ir.op_type} takes ({', '.join(names)}) by position, but was given {len(args)} arguments")
     given = [*args, *(keywords.pop(name, None) for name in names[len(args) :])]
-    inputs, counts = [], {}
+    inputs: list[Any] = []
+    counts = {}
     for port, value in zip(ir.inputs, given, strict=False):
         if port.is_dynamic and not isinstance(value, list | tuple):
             raise BindingError(f"the dynamic input '{port.name}' of {ir.op_type} takes a list, not {value!r}")

@@ -132,7 +132,7 @@ def _gemm(
     op: Builder, a: Any, b: Any, c: Any, alpha: Any, beta: Any, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> Value:
     product = _product(op, a, b, transpose_a, transpose_b)
-    return product * alpha + _tensor(op, c, product) * beta
+    return op.Add(product * alpha, _tensor(op, c, product) * beta)
 
 
 def _bias_add(op: Builder, x: Value, bias: Any, *, data_format: str = "NHWC") -> Value:

@@ -22,6 +22,7 @@ from custom_op._scope import current_registry
 from custom_op.errors import BindingError, PluginError, RunError
 from custom_op.ir import Layout, TensorType
 from custom_op.operators import find_op, find_stored_op
+from onnx_plugin import Decline
 
 F32, I32 = np.dtype(np.float32), np.dtype(np.int32)
 ONE = Layout((1,), (1,))
@@ -96,6 +97,14 @@ def test_the_inference_context(returns):
 @pytest.mark.parametrize("rule", [lambda x: None, lambda x: [x, x], lambda x: 3, lambda x: 1 / 0])
 def test_a_broken_rule_is_named(rule):
     with pytest.raises(PluginError, match=r"inference of Op failed at .*test_operators.py:\d+"):
+        unary(rule).infer([TensorType(F32, ())], {}, ONE)
+
+
+def test_a_rule_may_decline():
+    def rule(x):
+        raise Decline("not this one")
+
+    with pytest.raises(Decline, match="not this one"):
         unary(rule).infer([TensorType(F32, ())], {}, ONE)
 
 
