@@ -5,29 +5,28 @@ shown that it takes inputs of that form, or if it takes none at all; otherwise i
 """
 
 import math
+import random
 import traceback
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any, Literal
 
 import numpy as np
-from hypothesis import HealthCheck, Phase, Verbosity, given, reject, settings
-from hypothesis import strategies as st
-from hypothesis.errors import FlakyFailure, Unsatisfiable
 
 from converters.runtime import LoadError, RuntimeCrash
 from converters.runtime.fitting import is_float
 from converters.testing.cases import NodeCase
 from converters.testing.checks import CheckFailure
-from converters.testing.forms import Form, build, variations
+from converters.testing.forms import Form, Variations, build
 from converters.testing.recipes import Recipe, choices, expanded, search
 from converters.testing.subjects import Subject
 from custom_op.errors import describe, short_site
 
 _RANKS = (2, 3, 4, 1)
 _RECIPES_PER_RANK = 8
+_DRAWS_PER_EXAMPLE = 8
 _MOST_CRASHES = 4
 # No input excuses these.
 _BUGS = (NotImplementedError, NameError, ImportError)
@@ -187,44 +186,33 @@ class Examination:
         return True
 
     def _vary(self, forms: list[Form]) -> None:
-        """Raises the smallest failure that hypothesis finds."""
-
-        @settings(
-            max_examples=self._examples,
-            derandomize=True,
-            deadline=None,
-            database=None,
-            phases=[Phase.generate, Phase.shrink],
-            verbosity=Verbosity.quiet,
-            report_multiple_bugs=False,
-            suppress_health_check=list(HealthCheck),
-        )
-        @given(st.one_of([variations(form, self._subject.signature) for form in forms]))
-        def holds(form: Form) -> None:
-            try:
-                shown = self._try(form)
-            except _Found as found:
-                failures.append(found)
-                raise
-            if not shown:
-                reject()
-
-        failures: list[_Found] = []
-        try:
-            holds()
-        except Unsatisfiable:
-            self._notes["fixed"] = "no variation of its first inputs was accepted"
-        except FlakyFailure:
-            raise failures[0] from None
+        rng, goal = random.Random(0), self._passed + self._examples
+        spaces = [Variations(form, self._subject.signature) for form in forms]
+        for space in islice(cycle(spaces), _DRAWS_PER_EXAMPLE * self._examples):
+            self._try(space.draw(rng))
+            if self._passed >= goal:
+                return
 
     def _smallest(self, found: _Found) -> CheckFailure:
-        """A failure of the first inputs has not been shrunk yet."""
-        if not found.form.varied:
-            try:
-                self._vary([found.form])
-            except _Found as smaller:
-                return smaller.failure
-        return found.failure
+        """Simplify one part at a time, for as long as the failure stays of its kind."""
+        space = Variations(found.form, self._subject.signature)
+        while True:
+            # Other values too: among a few elements, the ones that show the fault are easily missed.
+            candidates = (
+                replace(form, seed=form.seed + step) for form in space.simpler(found.form) for step in (0, 1, 2)
+            )
+            failures = filter(None, map(self._failure, candidates))
+            smaller = next((each for each in failures if each.failure.kind == found.failure.kind), None)
+            if smaller is None:
+                return found.failure
+            found = smaller
+
+    def _failure(self, form: Form) -> _Found | None:
+        try:
+            self._try(form)
+        except _Found as found:
+            return found
+        return None
 
     def _note(self, found: _Found) -> None:
         failure = found.failure

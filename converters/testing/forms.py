@@ -1,10 +1,14 @@
 """From a recipe to a node with arrays, and the variations of one that works."""
 
+import operator
+import random
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import partial
+from itertools import takewhile
+from typing import Any, Literal
 
 import numpy as np
-from hypothesis import strategies as st
 from numpy.typing import ArrayLike
 
 from converters.runtime.fitting import is_float
@@ -27,35 +31,47 @@ class Form:
     dynamic: bool = False
     scale: float = 1
     seed: int = 0
-    varied: bool = False
 
 
-@st.composite
-def variations(draw: st.DrawFn, form: Form, signature: Signature) -> Form:
-    """Other sizes, values and attributes, with optional inputs left out. Ranks and dtypes stay."""
-    recipe = dict(form.recipe)
-    for index, slot in enumerate(expanded(signature)):
-        if slot.optional and not draw(st.booleans()):
-            recipe["axes", index] = None
-    used = "".join(axis for (part, _), axes in recipe.items() if part == "axes" for axis in axes or ())
-    for (part, letter), size in form.recipe.items():
-        if part == "size" and letter in used:
-            # The size that worked is as likely as all others together, since many ops take few sizes.
-            recipe[part, letter] = draw(st.sampled_from([1, 2, 3, 4, 6, 8]) | st.just(size))
-    for option in signature.attrs:
-        working = form.recipe["attr", option.name]
-        others = [each for each in option.values if working is None or type(each) is type(working)]
-        choices = [*([] if option.required else [None]), working]
-        recipe["attr", option.name] = draw(st.sampled_from(choices) | st.sampled_from(others or choices))
-    return Form(
-        recipe,
-        outputs=draw(st.sampled_from([1, form.outputs])),
-        weights=form.weights or draw(st.booleans()),
-        dynamic=draw(st.booleans()),
-        scale=draw(st.sampled_from([1, 4, 0.1])),
-        seed=draw(st.integers(0, 1000)),
-        varied=True,
-    )
+class Variations:
+    """Other sizes, values and attributes for a form that works, and optional inputs left out. Ranks and dtypes stay."""
+
+    def __init__(self, form: Form, signature: Signature) -> None:
+        self._form = form
+        # What each part may be, the simplest first.
+        table: dict[Any, list[Any]] = {"outputs": [1, form.outputs], "weights": [form.weights, True]}
+        table |= {"dynamic": [False, True], "scale": [form.scale, 4, 0.1]}
+        for index, slot in enumerate(expanded(signature)):
+            if slot.optional:
+                table["axes", index] = [None, form.recipe["axes", index]]
+        for option in signature.attrs:
+            working = form.recipe["attr", option.name]
+            others = [each for each in option.values if working is None or type(each) is type(working)]
+            table["attr", option.name] = [*([] if option.required else [None]), working, *others]
+        used = "".join(axis for (part, _), axes in form.recipe.items() if part == "axes" for axis in axes or ())
+        for (part, letter), size in form.recipe.items():
+            if part == "size" and letter in used:
+                table[part, letter] = sorted({1, 2, 3, 4, 6, 8, size})
+        self._table = table
+
+    def draw(self, rng: random.Random) -> Form:
+        """Some draws change little, since many ops take few sizes, and others change everything."""
+        form, share = replace(self._form, seed=rng.randrange(1000)), rng.choice([0.3, 0.6, 1])
+        for key, values in self._table.items():
+            if rng.random() < share:
+                form = _with(form, key, rng.choice(values))
+        return form
+
+    def simpler(self, form: Form) -> Iterator[Form]:
+        """The forms that are simpler in one part."""
+        for key, values in self._table.items():
+            current = getattr(form, key) if isinstance(key, str) else form.recipe[key]
+            for value in takewhile(partial(operator.is_not, current), values):
+                yield _with(form, key, value)
+
+
+def _with(form: Form, key: Any, value: Any) -> Form:
+    return replace(form, **{key: value}) if isinstance(key, str) else replace(form, recipe={**form.recipe, key: value})
 
 
 def build(form: Form, node: NodeCase, signature: Signature, hints: Hints | None) -> NodeCase:
@@ -93,7 +109,7 @@ class Draft:
         self._values: np.ndarray | None = None
 
     def resize(self, *sizes: int | None) -> None:
-        old = self.shape if len(self.shape) == len(sizes) else (2,) * len(sizes)
+        old = ((self.shape or (2,)) * len(sizes))[: len(sizes)]  # the hint knows the rank better than our guess
         self.shape = tuple(kept if size is None else int(size) for kept, size in zip(old, sizes, strict=True))
 
     def between(self, low: float, high: float) -> None:

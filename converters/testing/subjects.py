@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import defs
 
-from converters.catalog import Catalog, Location
+from converters.catalog import Catalog
 from converters.model import NEWEST_RUNNABLE, find_schema, plain_domain, read_model
 from converters.testing import signatures
 from converters.testing.cases import NodeCase
@@ -43,80 +43,71 @@ class Subject:
     notes: list[str] = field(default_factory=list)
 
 
-@dataclass
-class Loaded:
+def subjects_in(own: Registry, catalog: Catalog) -> Iterator[Subject]:
     """`own` holds what the path registered, and `catalog` all that is loaded."""
+    descriptors = list(own.table(PluginTable).by_key.values())
+    for descriptor in descriptors:
+        if descriptor.domain != DOMAIN:
+            yield _plugin(catalog, descriptor)
+    sites = {each.source: callback_site(each) for each in descriptors if each.domain == DOMAIN}
+    sites |= {name: each.site for name, each in own.table(ImplTable).by_type.items()}
+    for name in dict.fromkeys([*own.table(ProtoTable).by_type, *sites]):
+        if (op := find_op(name, catalog.registry)) is not None:
+            yield _custom_op(catalog, op)
+        else:
+            way_out = "declare it with @register_op, or pass its header with --op-headers"
+            yield Subject(f"{DOMAIN}::{name}", sites[name], f"it has no prototype; {way_out}")
 
-    own: Registry
-    catalog: Catalog
-    plugins: list[Location]
-    op_headers: list[Location]
 
-    def subjects(self) -> Iterator[Subject]:
-        descriptors = list(self.own.table(PluginTable).by_key.values())
-        for descriptor in descriptors:
-            if descriptor.domain != DOMAIN:
-                yield self._plugin(descriptor)
-        sites = {each.source: callback_site(each) for each in descriptors if each.domain == DOMAIN}
-        sites |= {name: each.site for name, each in self.own.table(ImplTable).by_type.items()}
-        for name in dict.fromkeys([*self.own.table(ProtoTable).by_type, *sites]):
-            if (op := find_op(name, self.catalog.registry)) is not None:
-                yield self._custom_op(op)
-            else:
-                way_out = "declare it with @register_op, or pass its header with --op-headers"
-                yield Subject(f"{DOMAIN}::{name}", sites[name], f"it has no prototype; {way_out}")
+def _plugin(catalog: Catalog, descriptor: OnnxPluginDescriptor) -> Subject:
+    domain, op_type, summary = plain_domain(descriptor.domain), descriptor.source, summary_of(descriptor)
+    version = _version(descriptor)
+    origin = f"{descriptor.domain}::{version}::{op_type}"
+    subject = Subject(origin, callback_site(descriptor), hints=catalog.hints(origin))
+    if summary is not None and summary.form is None:
+        return replace(subject, unfit="it is a refusal, and converts nothing")
+    reference = catalog.reference(origin)
+    schema = find_schema(op_type, version, domain) or _runtime_schema(domain, op_type, version)
+    if schema is None and reference is None:
+        return replace(subject, unfit="onnxruntime does not know the op, and it has no @reference; write one")
+    code = Code([subject.site, *([reference.site] if reference else [])])
+    forms = [each.form for each in (summary, reference) if each is not None and each.form is not None]
+    written = signatures.of_functions(forms, code) if forms else None
+    subject.signature = signatures.merged(written, schema and signatures.of_schema(schema, code))
+    subject.node = NodeCase(op_type, domain=domain, version=version)
+    subject.oracles = {"onnxruntime": _on_onnxruntime} if schema is not None else {}
+    if reference is not None:
+        subject.files = {reference.site.rpartition(":")[0]}
+        subject.oracles["reference"] = lambda case: _by_reference(reference, case)
+    target = find_op(descriptor.target.removeprefix(f"{DOMAIN}::"), catalog.registry)
+    # Without a kernel, only its standard form can say what the target computes.
+    portable = target is not None and not target.has_kernel and _has_standard_form(catalog, target)
+    subject.check = lambda case, dynamic: check_plugin(case, dynamic=dynamic, portable=portable)
+    return subject
 
-    def _plugin(self, descriptor: OnnxPluginDescriptor) -> Subject:
-        domain, op_type, summary = plain_domain(descriptor.domain), descriptor.source, summary_of(descriptor)
-        version = _version(descriptor)
-        origin = f"{descriptor.domain}::{version}::{op_type}"
-        subject = Subject(origin, callback_site(descriptor), hints=self.catalog.hints(origin))
-        if summary is not None and summary.form is None:
-            return replace(subject, unfit="it is a refusal, and converts nothing")
-        reference = self.catalog.reference(origin)
-        schema = find_schema(op_type, version, domain) or _runtime_schema(domain, op_type, version)
-        if schema is None and reference is None:
-            return replace(subject, unfit="onnxruntime does not know the op, and it has no @reference; write one")
-        code = Code([subject.site, *([reference.site] if reference else [])])
-        forms = [each.form for each in (summary, reference) if each is not None and each.form is not None]
-        written = signatures.of_functions(forms, code) if forms else None
-        subject.signature = signatures.merged(written, schema and signatures.of_schema(schema, code))
-        subject.node = NodeCase(op_type, domain=domain, version=version)
-        subject.oracles = {"onnxruntime": _on_onnxruntime} if schema is not None else {}
-        if reference is not None:
-            subject.files = {reference.site.rpartition(":")[0]}
-            subject.oracles["reference"] = lambda case: _by_reference(reference, case)
-        target = find_op(descriptor.target.removeprefix(f"{DOMAIN}::"), self.catalog.registry)
-        # Without a kernel, only its standard form can say what the target computes.
-        portable = target is not None and not target.has_kernel and self._has_standard_form(target)
-        subject.check = lambda case, dynamic: check_plugin(
-            case, plugins=self.plugins, dynamic=dynamic, portable=portable, op_headers=self.op_headers
-        )
-        return subject
 
-    def _custom_op(self, op: CustomOp) -> Subject:
-        op_type = op.ir.op_type
-        origin = f"{DOMAIN}::1::{op_type}"
-        subject = Subject(f"{DOMAIN}::{op_type}", op.site, hints=self.catalog.hints(origin))
-        if not op.has_kernel:
-            return replace(subject, unfit="it has no kernel that runs on a CPU; write one with @numpy_kernel")
-        claim, has_form = self.catalog.plugin(origin), self._has_standard_form(op)
-        code = Code([op.site, op.kernel_site or op.site, *([claim.site] if claim else [])])
-        subject.signature = signatures.of_ir(op.ir, code)
-        subject.node = NodeCase(op_type, domain=DOMAIN)
-        subject.files = {site.rpartition(":")[0] for site in (op.site, op.kernel_site) if site}
-        subject.oracles = {"kernel": lambda case: _by_kernel(op, case)}
-        subject.check = lambda case, dynamic: check_custom_op(
-            case, plugins=self.plugins, dynamic=dynamic, standard_form=has_form, op_headers=self.op_headers
-        )
-        if not has_form:
-            subject.notes.append("it has no standard form, so the kernel's values were compared with nothing")
-        if not op.has_inference:
-            subject.notes.append("it has no shape rule to compare the kernel with")
-        return subject
+def _custom_op(catalog: Catalog, op: CustomOp) -> Subject:
+    op_type = op.ir.op_type
+    origin = f"{DOMAIN}::1::{op_type}"
+    subject = Subject(f"{DOMAIN}::{op_type}", op.site, hints=catalog.hints(origin))
+    if not op.has_kernel:
+        return replace(subject, unfit="it has no kernel that runs on a CPU; write one with @numpy_kernel")
+    claim, has_form = catalog.plugin(origin), _has_standard_form(catalog, op)
+    code = Code([op.site, op.kernel_site or op.site, *([claim.site] if claim else [])])
+    subject.signature = signatures.of_ir(op.ir, code)
+    subject.node = NodeCase(op_type, domain=DOMAIN)
+    subject.files = {site.rpartition(":")[0] for site in (op.site, op.kernel_site) if site}
+    subject.oracles = {"kernel": lambda case: _by_kernel(op, case)}
+    subject.check = lambda case, dynamic: check_custom_op(case, dynamic=dynamic, standard_form=has_form)
+    if not has_form:
+        subject.notes.append("it has no standard form, so the kernel's values were compared with nothing")
+    if not op.has_inference:
+        subject.notes.append("it has no shape rule to compare the kernel with")
+    return subject
 
-    def _has_standard_form(self, op: CustomOp) -> bool:
-        return self.catalog.plugin(f"{DOMAIN}::1::{op.ir.op_type}", builtin=op.ir.origin == "library") is not None
+
+def _has_standard_form(catalog: Catalog, op: CustomOp) -> bool:
+    return catalog.plugin(f"{DOMAIN}::1::{op.ir.op_type}", builtin=op.ir.origin == "library") is not None
 
 
 def _version(descriptor: OnnxPluginDescriptor) -> int:
