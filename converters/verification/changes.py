@@ -43,6 +43,8 @@ _REDEFINED = {
 }
 _CHUNK = 1 << 24
 
+Known = ChainMap[str, bool]  # the values that the original has by now, and whether each depends on its inputs
+
 
 class Kind(Enum):
     CONVERTED = "converted"
@@ -66,6 +68,7 @@ class Change:
     compared: list[str]  # those of them that the converted model has too
     reads: list[str]  # the values, other than constants, that the node or its replacement needs
     replacement: list[NodeProto] = field(default_factory=list)
+    varies: bool = True  # False if weights alone decide its outputs
     spans_more: bool = False  # the replacement also stands for earlier nodes, whose values it does not name
     altered_weights: list[str] = field(default_factory=list)
     # The name and origin type of converted nodes in subgraphs that Python cannot drive.
@@ -91,12 +94,10 @@ class Changes:
         self._pair(self.before, self.after, proto.graph, ChainMap(), None)
         self.probed = Model(proto, original.weights)
 
-    def _pair(
-        self, before: Scope, after: Scope, probed: GraphProto, outer: ChainMap[str, None], root: NodeProto | None
-    ) -> None:
+    def _pair(self, before: Scope, after: Scope, probed: GraphProto, outer: Known, root: NodeProto | None) -> None:
         graph = before.graph
         used = {name for node in before.nodes for name in node_reads(node)} | {value.name for value in graph.output}
-        known = outer.new_child(dict.fromkeys(v.name for v in graph.input if before.constant(v.name) is None))
+        known = outer.new_child({v.name: True for v in graph.input if before.constant(v.name) is None})
         for node, probe in zip(graph.node, probed.node, strict=True):
             named = [name for name in node.output[:] if name]
             if not named or before.constant(named[0]) is not None:
@@ -116,7 +117,7 @@ class Changes:
                     change = self._change(node, before, after, root or node, outputs, compared, label)
                     self._slice(change, known)
                     self._place(change, probe)
-            known.update(dict.fromkeys(outputs))
+            known.update(dict.fromkeys(outputs, bool(subgraphs(node)) or any(map(known.get, node.input[:]))))
 
     def _change(
         self,
@@ -135,7 +136,7 @@ class Changes:
             node, kind, name, origin_type(node, self._old), plugin, before, after, root, outputs, compared, reads
         )
 
-    def _slice(self, change: Change, known: ChainMap[str, None]) -> None:
+    def _slice(self, change: Change, known: Known) -> None:
         """Walk back from the outputs to values that the original has computed by then."""
         pending, seen, boundary = list(change.compared), set(change.compared), []
         while pending:
@@ -156,6 +157,7 @@ class Changes:
         further = [name for name in boundary if name not in change.reads and name in known]
         change.reads += further
         change.spans_more = bool(further)
+        change.varies = any(map(known.get, change.reads))
         node = change.node
         rewritten = any((new.op_type, new.domain) == (node.op_type, node.domain) for new in change.replacement)
         if rewritten and change.plugin is None and is_standard(node, self._old):

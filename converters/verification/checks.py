@@ -1,16 +1,15 @@
 """The check of one changed node: its replacement is fed the original's own values, and compared with its oracle."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from converters.runtime import LoadError
-from converters.runtime.fitting import is_float
 from converters.runtime.kernels import MissingKernel
 from converters.verification.changes import Change, Kind
-from converters.verification.noise import MARGIN, jittered, measure_noise
+from converters.verification.judging import Call
+from converters.verification.noise import Shake
 from converters.verification.oracles import (
     ONNXRUNTIME,
     RECORDED,
@@ -21,16 +20,10 @@ from converters.verification.oracles import (
     Part,
     Values,
 )
-from converters.verification.statements import Statements, ask_hints
+from converters.verification.statements import ask_hints
 from converters.verification.tolerances import (
-    Allowance,
     Difference,
-    Precision,
     arrays_in,
-    coarsest,
-    compare,
-    largest,
-    one_step,
 )
 from converters.verification.variety import Variety
 from converters.verification.verdict import Mismatch
@@ -38,9 +31,6 @@ from custom_op.errors import OnnxPluginError, RunError
 
 # A node in a loop is compared in its first iterations, and then ever more rarely.
 _EVERY_CALL_UP_TO = 64
-# `1 + erf(x)` and its like lose an absolute amount, however small the result is.
-_CANCELLATION, _CANCELLING_UP_TO = 0.1, 8.0
-_TELLING = 100
 
 
 @dataclass(eq=False)
@@ -63,6 +53,7 @@ class Evidence:
     error: float = 0.0
     tolerance: float = 0.0
     excuse: str | None = None
+    inexact: set[str] = field(default_factory=set)  # the outputs that ever differed at all
     variety: Variety = field(default_factory=Variety)
     mismatch: Mismatch | None = None
     values: Values | None = None  # the inputs that led to the mismatch
@@ -109,12 +100,6 @@ class NodeCheck:
     def verdict(self) -> Evidence | None:
         return self.evidence.get(self.strongest or "")
 
-    @property
-    def wants_variety(self) -> bool:
-        """Weights alone are all the input there is, and a standard op in a new form often handles only sizes."""
-        needed = bool(self.change.reads) and self.change.kind is Kind.CONVERTED
-        return needed and not (self.verdict and self.verdict.variety.varied)
-
     def run(self, values: Values, trial: Trial) -> Values:
         """The node's outputs, for the rest of the original to go on with."""
         self._calls = self._calls + 1 if trial is self._trial else 1
@@ -126,7 +111,7 @@ class NodeCheck:
         self.ran_by.add(oracle)
         trial.oracles[self] = oracle
         due = self._calls <= _EVERY_CALL_UP_TO or self._calls.bit_count() == 1
-        if self.change.compared and due and (self.change.reads or oracle not in self.evidence):
+        if self.change.compared and due and (self.change.varies or oracle not in self.evidence):
             if not self._bench.keep_sessions:
                 self.oracle.close()
             self._check(oracle, values, expected, trial)
@@ -180,75 +165,25 @@ class NodeCheck:
         evidence = self.evidence.setdefault(oracle, Evidence())
         stated = ask_hints(self._bench.catalog, self.change, self.oracle, values, expected)
         self.unbounded = self.unbounded or stated.reason
-        found, telling = self._compare(oracle, values, expected, actual, stated, evidence)
-        if telling:
-            evidence.variety.add({name: expected[name] for name in found}, stated.defined)
-        evidence.error = max(evidence.error, *(each.relative for each in found.values()))
-        evidence.excuse = next((each.excuse for each in found.values() if each.excuse), evidence.excuse or stated.gaps)
-        for name, difference in found.items():
-            if difference.problem:
-                self._fail(oracle, values, described(self.mismatch("", trial, oracle), name, difference))
+        self.dtypes.update(array.dtype for array in arrays_in([*values.values(), *expected.values()]))
 
-    def _compare(
-        self, oracle: str, values: Values, expected: Values, actual: Values, stated: Statements, evidence: Evidence
-    ) -> tuple[dict[str, Difference], bool]:
-        """The difference in each output, and whether the tolerance was small enough to show a fault."""
-        inputs = arrays_in(values.values())
-        names, bench = self.change.compared, self._bench
-        self.dtypes.update(array.dtype for array in (*inputs, *arrays_in(expected.values())))
-        precision = coarsest(self.dtypes)
-        rtol = precision.model if self.change.spans_more else precision.node
-        allowances = {}
-        for name in names:
-            tolerances = [stated.tolerances.get(name), self._step(expected[name], inputs)]
-            allowance = Allowance(rtol, stated=[each for each in tolerances if each is not None])
-            allowances[name] = allowance.overridden(bench.rtol, bench.atol)
-        evidence.tolerance = max(evidence.tolerance, allowances[names[0]].rtol)
-
-        def differences() -> dict[str, Difference]:
-            return {n: compare(expected[n], actual[n], allowances[n], stated.defined.get(n)) for n in names}
-
-        found = differences()
-        doubtful = [n for n in names if found[n].problem and found[n].error < np.inf and _holds_floats(expected[n])]
-        if not doubtful or bench.rtol is not None:
-            return found, True
-        telling = True
-        for name, slack in self._slack(oracle, values, expected, actual, stated, precision, doubtful).items():
-            allowances[name] = replace(allowances[name], atol=allowances[name].atol + slack)
-            magnitude = found[name].magnitude
-            telling &= slack <= magnitude * max(precision.ceiling, 1 / _TELLING) * 2
-            evidence.tolerance = max(evidence.tolerance, rtol + min(slack / (magnitude or 1), precision.ceiling))
-        return differences(), telling
-
-    def _slack(
-        self,
-        oracle: str,
-        values: Values,
-        expected: Values,
-        actual: Values,
-        stated: Statements,
-        precision: Precision,
-        names: Sequence[str],
-    ) -> dict[str, float]:
-        """The further error that these very inputs explain, in each of the outputs."""
-
-        def rerun(rng: np.random.Generator) -> Values:
-            moved = jittered(values, rng)
+        def rerun(shake: Shake) -> Values:
+            # A record cannot be asked again, so there the replacement's own noise has to stand in.
+            moved = shake(values)
             return self._replacement.run(moved) if oracle == RECORDED else self.oracle.run(moved, oracle)[1]
 
-        settled = actual if oracle == RECORDED else expected
-        noise = measure_noise(rerun, {name: settled[name] for name in names}, stated.defined)
-        given = max((largest(each) for each in arrays_in(values.values()) if is_float(each.dtype)), default=0.0)
-        cancelled = precision.node * _CANCELLATION * min(given, _CANCELLING_UP_TO)
-        tops = {name: max([given, *map(largest, arrays_in([expected[name]]))]) for name in names}
-        return {name: max(min(MARGIN * noise[name], precision.ceiling * tops[name]), cancelled) for name in names}
-
-    def _step(self, expected: Any, inputs: list[np.ndarray]) -> Any:
-        """A narrow output is a quantized one if a float, such as a scale, goes into it."""
-        if not isinstance(expected, np.ndarray) or (step := one_step(expected)) is None:
-            return None
-        small = (self.change.before.small_array(name) for name in self.change.node.input)
-        return step if any(each is not None and is_float(each.dtype) for each in (*inputs, *small)) else None
+        call = Call(self.change, values, expected, actual, stated)
+        judgement = call.judge(self._bench, rerun, actual if oracle == RECORDED else expected)
+        if judgement.telling:
+            evidence.variety.add({name: expected[name] for name in self.change.compared}, stated.defined)
+        evidence.tolerance = max(evidence.tolerance, judgement.tolerance)
+        for name, difference in judgement.differences.items():
+            evidence.error = max(evidence.error, difference.relative)
+            evidence.excuse = difference.excuse or evidence.excuse or stated.gaps
+            if difference.error:
+                evidence.inexact.add(name)
+            if difference.problem:
+                self._fail(oracle, values, described(self.mismatch("", trial, oracle), name, difference))
 
     def _note_shapes(self, values: Values) -> None:
         for name, value in values.items():
@@ -273,7 +208,3 @@ def described(mismatch: Mismatch, output: str, difference: Difference) -> Mismat
         expected=difference.expected,
         actual=difference.actual,
     )
-
-
-def _holds_floats(value: Any) -> bool:
-    return any(is_float(array.dtype) for array in arrays_in([value]))

@@ -21,7 +21,8 @@ _ORACLES = (
 
 def conclude(original: Original, whole: Whole, trials: Sequence[Trial]) -> Verification:
     checks = [check for check in original.checks if check.change.compared]
-    results = {check: _result(check, original, trials) for check in checks}
+    trivial = original.trivial(len(trials))
+    results = {check: _result(check, original, trials, check in trivial) for check in checks}
     nodes = []
     for check, result in results.items():
         reason = f"it lies inside {result.node!r}, which can only be compared as a whole"
@@ -55,7 +56,7 @@ def first_mismatch(checks: Sequence[NodeCheck]) -> Mismatch | None:
     return next((check.verdict.mismatch for check in checks if check.verdict and check.verdict.mismatch), None)
 
 
-def _result(check: NodeCheck, original: Original, trials: Sequence[Trial]) -> NodeResult:
+def _result(check: NodeCheck, original: Original, trials: Sequence[Trial], trivial: bool) -> NodeResult:
     change, evidence = check.change, check.verdict
     result = NodeResult(change.name, change.origin_type, change.plugin, "unchecked")
     if evidence is None:
@@ -68,10 +69,12 @@ def _result(check: NodeCheck, original: Original, trials: Sequence[Trial]) -> No
         result.status = "failed"
     elif change.altered_weights:
         result.reason = f"the weight {listed(change.altered_weights)} differs, in a way that the trials did not show"
-    elif check.wants_variety and not evidence.variety.shown(len(trials)):
+    elif trivial:
         result.reason = TRIVIAL
     else:
         result.status, result.reason = "passed", evidence.excuse
+        if check.oracle.respelt and check.strongest == ONNXRUNTIME:
+            result.reason = "; ".join(filter(None, [f"onnxruntime ran it as {check.oracle.respelt}", result.reason]))
     return result
 
 

@@ -1,10 +1,12 @@
-"""How far a computation moves when only the last bits of its inputs change.
+"""How much of a computation's result is rounding noise, found by running it on slightly different inputs.
 
 No implementation can be expected to come closer to the oracle than the oracle comes to itself. A softmax over large
-logits or a norm of nearly equal values moves by far more than one rounding; a wrong formula does not show here.
+logits, or a norm of nearly equal values, is noisy by far more than one rounding; a wrong formula does not show here.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -14,39 +16,67 @@ from converters.verification.tolerances import PRECISIONS, Allowance, compare, w
 from custom_op.errors import RunError
 
 MARGIN = 8
-_REPEATS = 4
 
 Values = Mapping[str, Any]
+Shake = Callable[[Values], dict[str, Any]]
+Run = Callable[[Shake], Values]
+
+_REPEATS = 4
+_WIDE_STEPS = (100, 100, 1000, 1000)  # in units of the last place
+_WIDEST = 4e-3
 
 
-def jittered(values: Values, rng: np.random.Generator) -> dict[str, Any]:
-    """Each float moved by about one unit in its last place. Whole numbers stay: they may be a mask or an index."""
-    return {name: _jitter(value, rng) for name, value in values.items()}
+def measure_jitter(run: Run, settled: Values) -> dict[str, np.ndarray]:
+    """How far each element strays from `settled` when only the last bit of each input changes.
 
-
-def measure_noise(
-    run: Callable[[np.random.Generator], Values], settled: Values, defined: Values | None = None
-) -> dict[str, float]:
-    """The furthest that each output of `run`, which jitters with the generator it is given, strays from `settled`."""
-    noise = dict.fromkeys(settled, 0.0)
+    A sequence or a map gets one number for all its elements.
+    """
+    noise = {name: np.zeros(()) for name in settled}
     for seed in range(_REPEATS):
-        try:
-            moved = run(np.random.default_rng(seed))
-        except RunError:
-            continue
-        for name in settled:
-            error = compare(settled[name], moved[name], Allowance(0), (defined or {}).get(name)).error
-            if error < np.inf:
-                noise[name] = max(noise[name], error)
+        with suppress(RunError):
+            moved = run(_shaker(seed, 1))
+            for name, value in settled.items():
+                noise[name] = np.maximum(noise[name], _distance(value, moved[name]))
     return noise
 
 
-def _jitter(value: Any, rng: np.random.Generator) -> Any:
+def _distance(settled: Any, moved: Any) -> Any:
+    with np.errstate(all="ignore"):
+        if isinstance(settled, np.ndarray) and settled.shape == np.shape(moved) and settled.dtype.kind not in "OSU":
+            return np.nan_to_num(np.abs(widened(moved) - widened(settled)), posinf=0)
+        return np.nan_to_num(compare(settled, moved, Allowance(0)).error, posinf=0)
+
+
+def measure_roughness(run: Run, settled: Values) -> dict[str, Any]:
+    """The rounding noise in each element of the tensors among the outputs.
+
+    A changed last bit may be absorbed before it reaches the sum that rounds badly. A wider step is not, and taking it
+    both ways cancels the smooth response, which leaves the noise.
+    """
+    noise: dict[str, Any] = dict.fromkeys(settled, 0.0)
+    for seed, step in enumerate(_WIDE_STEPS):
+        with suppress(RunError), np.errstate(all="ignore"):
+            up, down = run(_shaker(seed, step)), run(_shaker(seed, -step))
+            for name, middle in settled.items():
+                if isinstance(middle, np.ndarray) and middle.shape == np.shape(up[name]) == np.shape(down[name]):
+                    bend = (widened(up[name]) - widened(middle)) + (widened(down[name]) - widened(middle))
+                    noise[name] = np.maximum(noise[name], np.nan_to_num(np.abs(bend) / 2, posinf=0))
+    return noise
+
+
+def _shaker(seed: int, units: int) -> Shake:
+    shaken = partial(_shaken, np.random.default_rng(seed), units)
+    return lambda values: {name: shaken(value) for name, value in values.items()}
+
+
+def _shaken(rng: np.random.Generator, units: int, value: Any) -> Any:
+    """Whole numbers stay: they may be a mask or an index."""
     if isinstance(value, list):
-        return [_jitter(item, rng) for item in value]
+        return [_shaken(rng, units, item) for item in value]
     if not isinstance(value, np.ndarray) or value.dtype.name not in PRECISIONS:
         return value
-    wide = widened(value)
+    wide, unit = widened(value), float(ml_dtypes.finfo(value.dtype).eps)
+    step = float(np.sign(units)) * max(min(abs(units) * unit, _WIDEST), unit)
     with np.errstate(all="ignore"):
-        step = rng.integers(-1, 2, value.shape, np.int8) * wide.dtype.type(ml_dtypes.finfo(value.dtype).eps)
-        return np.where(wide == np.round(wide), wide, wide + wide * step).astype(value.dtype)
+        moved = wide + wide * step * rng.integers(-1, 2, value.shape, np.int8)
+        return np.asarray(np.where(wide == np.round(wide), wide, moved), value.dtype)

@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from onnx import NodeProto
 
 from converters.catalog import Catalog
-from converters.model import Model
+from converters.model import Model, plain_domain
 from converters.runtime import Executor, Kernel, KernelFor, LoadError, Runtime, RuntimeCrash
 from converters.runtime.fitting import declared_dtype, is_float
 from converters.runtime.kernels import MissingKernel
@@ -16,8 +17,11 @@ from converters.verification.changes import Change
 from custom_op.errors import InputError, OnnxPluginError, RunError, describe, failure_site, short_site
 from onnx_plugin.declining import Decline
 from onnx_plugin.node import read_attributes
+from onnx_plugin.origins import STANDARD_DOMAIN, split_origin
 
 ONNXRUNTIME, RECORDED, REFERENCE, KERNEL = STRONGEST_FIRST = ("onnxruntime", "recorded", "reference", "kernel")
+
+UNKNOWN_OP = ("No Op registered for", "is not a registered function/op")
 
 Values = dict[str, Any]
 
@@ -74,13 +78,20 @@ class Oracle:
     def __init__(self, change: Change, bench: Bench) -> None:
         self._change = change
         self._bench = bench
-        self._part = Part(bench, lambda: change.before.extract([change.node], change.outputs), lambda node: None)
-        self._unloadable: str | None = None
         self._reference = bench.catalog.reference(change.origin_type)
+        self._node = change.node
+        self._part = Part(bench, lambda: change.before.extract([self._node], change.outputs), lambda node: None)
+        self._unloadable: str | None = None
+        self._other_domains: list[str] | None = None
 
     @cached_property
     def attrs(self) -> dict[str, Any]:
         return read_attributes(self._change.node, self._change.before.model.weights.array)
+
+    @property
+    def respelt(self) -> str | None:
+        """The name under which onnxruntime knows the op, if that is not the node's own."""
+        return None if self._node is self._change.node else f"{self._node.domain}::{self._node.op_type}"
 
     @property
     def python_kernel(self) -> Kernel | None:
@@ -103,16 +114,30 @@ class Oracle:
         self._part.close()
 
     def _onnxruntime(self, values: Values) -> Values:
-        if self._unloadable is None:
+        while self._unloadable is None:
             try:
-                outputs = self._part.run(values)
+                return self._part.run(values)
             except (LoadError, RuntimeCrash) as error:
-                self._unloadable = str(error)
+                unknown = any(words in str(error) for words in UNKNOWN_OP)
+                if not (unknown and self._respell()):
+                    self._unloadable = "onnxruntime does not know the op" if unknown else str(error)
             except RunError as error:
                 raise NoOracle(str(error), refused=True) from error
-            else:
-                return outputs
         raise NoOracle(self._unloadable, refused=False)
+
+    def _respell(self) -> bool:
+        """Some exporters leave out a vendor op's domain. Its plugin says which one is meant, by claiming both."""
+        change = self._change
+        if self._other_domains is None:
+            homeless = self._reference is None and not plain_domain(change.node.domain)
+            self._other_domains = _sibling_domains(self._bench.catalog, change.origin_type) if homeless else []
+        if not self._other_domains:
+            return False
+        self._part.close()
+        self._node = NodeProto()
+        self._node.CopyFrom(change.node)
+        self._node.domain = self._other_domains.pop(0)
+        return True
 
     def _recorded(self, values: Values) -> Values | None:
         """Recorded outputs speak for one node alone only if no other node comes before or after it."""
@@ -169,3 +194,9 @@ class Oracle:
         if missing := [name for name in self._change.outputs if named.get(name) is None]:
             raise Decline(f"it gives no value for the output {missing[0]!r}")
         return {name: named[name] for name in self._change.outputs}
+
+
+def _sibling_domains(catalog: Catalog, origin_type: str) -> list[str]:
+    sites, op_type = {claim.site for claim in catalog.claims(origin_type)}, split_origin(origin_type)[2]
+    siblings = (claim for claim in catalog.all_claims() if claim.descriptor.source == op_type and claim.site in sites)
+    return sorted({claim.descriptor.domain for claim in siblings} - {STANDARD_DOMAIN})

@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 from onnx import NodeProto
 
 from converters.runtime import Executor, Kernel, LoadError, RuntimeCrash
-from converters.verification.changes import PROBE_DOMAIN, Changes
+from converters.verification.changes import PROBE_DOMAIN, Changes, Kind
 from converters.verification.checks import NodeCheck, Stuck, Trial
-from converters.verification.noise import jittered
+from converters.verification.noise import Shake
 from converters.verification.oracles import Bench, Values
 from converters.verification.scope import ancestors, descendants
 from custom_op.errors import OnnxPluginError, RunError
@@ -59,16 +58,31 @@ class Original:
                     trial.expected = {name: results[name] for name in self.outputs}
                 return
 
+    def trivial(self, trials: int) -> set[NodeCheck]:
+        """The converted nodes that matched, but on outputs that show nothing.
+
+        One node may be constant by its nature, as a saturated one is, if its plugin has been seen at work on another.
+        A standard op in a new form is exempt: it often handles only sizes.
+        """
+        seen = {c: c.verdict.variety for c in self.checks if c.verdict and c.change.kind is Kind.CONVERTED}
+        proven = {(c.change.origin_type, c.change.plugin) for c, variety in seen.items() if variety.shown(trials)}
+        return {
+            check
+            for check, variety in seen.items()
+            if check.change.varies
+            and not (variety.finite and (check.change.origin_type, check.change.plugin) in proven)
+        }
+
     def peek(self, names: Sequence[str], feeds: Values) -> Values:
         """Some of the original's values, without any check; empty if they cannot be had."""
         with suppress(OnnxPluginError):
             return self._run(names, feeds, lambda check, values: check.run_unchecked(values))
         return {}
 
-    def run_jittered(self, trial: Trial, rng: np.random.Generator) -> Values:
+    def run_shaken(self, trial: Trial, shake: Shake) -> Values:
         """The outputs if each changed node got inputs that differ in their last bits."""
         self._bench.recorded = trial.recorded
-        return self._run(self.outputs, trial.feeds, lambda check, values: check.oracle.run(jittered(values, rng))[1])
+        return self._run(self.outputs, trial.feeds, lambda check, values: check.oracle.run(shake(values))[1])
 
     def close(self) -> None:
         self._executor.close()

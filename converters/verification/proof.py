@@ -28,7 +28,7 @@ Arrays = Mapping[str, Any]
 
 TRIALS = 4
 # Below these, every session stays open from one trial to the next. Above, only one is open at a time.
-_KEPT_BYTES, _KEPT_NODES = 1 << 27, 200
+_KEPT_BYTES, _KEPT_NODES = 1 << 27, 1000
 
 
 def verify(
@@ -110,7 +110,7 @@ def _run_trials(runner: Original, source: Iterable[Trial], given: int, report: P
         total = given or max(TRIALS, done + 1)
         runner.run(trial, partial(_report_node, report, done * count, total * count))
         tried.append(trial)
-        if not given and len(_accepted(tried)) >= TRIALS and not _wants_more(runner):
+        if not given and len(_accepted(tried)) >= TRIALS and not _wants_more(runner, len(tried)):
             break
     report("Verifying nodes", 1, 1)
     return tried if given else _accepted(tried) or tried
@@ -128,14 +128,12 @@ def _accepted(trials: Sequence[Trial]) -> list[Trial]:
     ]
 
 
-def _wants_more(runner: Original) -> bool:
-    checks = [check for check in runner.checks if check.change.compared and check.change.reads]
+def _wants_more(runner: Original, trials: int) -> bool:
+    checks = [check for check in runner.checks if check.change.compared]
     if any(check.verdict and check.verdict.mismatch for check in checks):
         return False
-    return any(
-        check.obstacle is None and runner.failure is None if check.verdict is None else check.wants_variety
-        for check in checks
-    )
+    unreached = any(check.verdict is None and check.obstacle is None for check in checks)
+    return unreached or bool(runner.trivial(trials))
 
 
 def _unverified(changes: Changes, reason: str) -> Verification:

@@ -38,7 +38,7 @@ class Allowance:
     """An element may be off by `atol + rtol * magnitude`, or by more as any one of the `stated` tolerances says."""
 
     rtol: float
-    atol: float = 0.0
+    atol: Any = 0.0  # a number, or an array with one per element
     stated: Sequence[Tolerance] = ()
 
     def overridden(self, rtol: float | None, atol: float | None) -> "Allowance":

@@ -11,6 +11,7 @@ from converters.verification.tolerances import arrays_in, widened
 class Variety:
     def __init__(self) -> None:
         self.varied = False
+        self.finite = False
         self.single_number = False  # the outputs were lone numbers, which cannot vary within one trial
         self._first: dict[str, Any] = {}
 
@@ -26,6 +27,7 @@ class Variety:
         # Counts and indices beside an output that is all NaN prove nothing.
         if not meaningful or not all(flat.size for flat in meaningful.values()):
             return
+        self.finite = True
         self.single_number = all(sum(array.size for array in arrays_in([value])) <= 1 for value in outputs.values())
         self.varied = any(np.any(flat != self._first.setdefault(name, flat[0])) for name, flat in meaningful.items())
 

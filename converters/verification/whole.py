@@ -13,7 +13,7 @@ from converters.runtime.fitting import declared_dtype, required_inputs
 from converters.verification.changes import Changes, Kind
 from converters.verification.checks import Evidence, NodeCheck, Trial, described, lacks_kernel
 from converters.verification.drift import Drift, is_random
-from converters.verification.noise import MARGIN, measure_noise
+from converters.verification.noise import MARGIN, measure_jitter
 from converters.verification.oracles import ONNXRUNTIME, RECORDED, REFERENCE, Bench, Values
 from converters.verification.original import Original
 from converters.verification.scope import ancestors
@@ -62,7 +62,7 @@ class Whole:
         trials = [trial for trial in trials if trial.expected is not None or trial.recorded]
         results = self._run(trials)
         checks = self.original.checks
-        inexact = [name for c in checks if c.verdict is None or c.verdict.error for name in c.change.compared]
+        inexact = [name for c in checks for name in (c.verdict.inexact if c.verdict else c.change.compared)]
         drift = Drift(self.changes.after.graph, opset_versions(self.changes.after.model.proto), inexact)
         random = any(map(is_random, self.changes.after.nodes))
         stated = next((f"{c.change.name!r}: {c.unbounded}" for c in checks if c.unbounded), None)
@@ -118,8 +118,8 @@ class Whole:
         self._note(expected, found, allowance, unjudged)
 
     def _is_noise(self, trial: Trial, expected: Values, found: dict[str, Difference], wrong: list[str]) -> bool:
-        noise = measure_noise(partial(self.original.run_jittered, trial), {name: expected[name] for name in wrong})
-        return all(found[name].error <= 2 * MARGIN * noise[name] for name in wrong)
+        noise = measure_jitter(partial(self.original.run_shaken, trial), {name: expected[name] for name in wrong})
+        return all(found[name].error <= 2 * MARGIN * noise[name].max() for name in wrong)
 
     def _against_record(self, trial: Trial, actual: Values, allowance: Allowance, unjudged: str | None) -> bool:
         """False if the record has no say, since onnxruntime ran every node."""
