@@ -70,7 +70,7 @@ class Original:
             check
             for check, variety in seen.items()
             if check.change.varies
-            and not (variety.finite and (check.change.origin_type, check.change.plugin) in proven)
+            and not (variety.numbers and (check.change.origin_type, check.change.plugin) in proven)
         }
 
     def peek(self, names: Sequence[str], feeds: Values) -> Values:

@@ -11,13 +11,14 @@ from converters.verification.tolerances import arrays_in, widened
 class Variety:
     def __init__(self) -> None:
         self.varied = False
-        self.finite = False
+        self.numbers = False  # something other than NaN came out
         self.single_number = False  # the outputs were lone numbers, which cannot vary within one trial
         self._first: dict[str, Any] = {}
 
     def add(self, outputs: Mapping[str, Any], defined: Mapping[str, np.ndarray] | None = None) -> None:
         if self.varied:
             return
+        self.numbers |= all(np.any(array == array) for array in arrays_in(outputs.values()))
         meaningful = {}
         for name, value in outputs.items():
             arrays = [value[defined[name]]] if defined and name in defined else arrays_in([value])
@@ -27,7 +28,6 @@ class Variety:
         # Counts and indices beside an output that is all NaN prove nothing.
         if not meaningful or not all(flat.size for flat in meaningful.values()):
             return
-        self.finite = True
         self.single_number = all(sum(array.size for array in arrays_in([value])) <= 1 for value in outputs.values())
         self.varied = any(np.any(flat != self._first.setdefault(name, flat[0])) for name, flat in meaningful.items())
 
