@@ -1,5 +1,6 @@
 import math
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -191,3 +192,9 @@ def test_the_elu_target_refuses_what_onnx_lacks():
     plugin.parse_node(lambda node, target: target.set_attr("input_scale", 2.0))
     with pytest.raises(OnnxPluginError, match="Elu has no attribute 'input_scale'"):
         convert(NodeCase("Probe", [x], domain="test").model())
+
+
+def test_the_manual_lists_the_mapped_ops():
+    page = (Path(__file__).parents[3] / "docs" / "graph-engine.md").read_text()
+    rows = page.partition("| Family | Ops |")[2].partition("\n\n")[0].splitlines()[2:]
+    assert sorted(name for row in rows for name in row.split(" | ")[1].strip(" |").split(", ")) == sorted(OPS)

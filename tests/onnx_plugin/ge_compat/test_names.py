@@ -22,7 +22,7 @@ NAMES = {
     "ge.es.math": "Add MatMul GEMM Concat ConcatV2 Split Identity TensorMove TransData",
     "ge.es.nn": "Relu Conv2D BatchMatMulV2 Threshold",
     "ge.custom_op": "register_op register_op_impl register_kernel OpBackend get_execute_ctx EagerExecuteOp "
-    "BaseCustomOp EagerOpExecutionContext HostCpuOpExecutionContext RuntimeAttrs get_registered_op_impls get_compile_ctx",
+    "BaseCustomOp EagerOpExecutionContext HostCpuOpExecutionContext RuntimeAttrs get_compile_ctx",
     "ge.runtime": "Tensor TensorDesc Shape StorageShape StorageFormat ExpandDimsType TensorPlacement",
 }
 
