@@ -13,9 +13,8 @@ from converters.packs.microsoft.quantizing import (
     hint_quantized,
     is_single,
     round_and_shift,
-    scalar,
 )
-from converters.packs.steps import widen
+from converters.packs.steps import scalar, widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
 _SCALED_BIAS = "a bias together with scales that are not per tensor or per output column"
@@ -36,11 +35,7 @@ def dynamic_quantize_matmul(
     return _add_bias(op, dynamic_product(op, a, b, _per_tensor(op, b_scale), b_zero), bias)
 
 
-@decomposition(
-    source="MatMulIntegerToFloat",
-    domain=ANY_DOMAIN,
-    declines=f"a scale or zero point for each column of A; {_SCALED_BIAS}",
-)
+@decomposition(source="MatMulIntegerToFloat", domain=ANY_DOMAIN, declines=_SCALED_BIAS)
 def matmul_integer_to_float(
     op: Builder,
     a: Value,
@@ -55,7 +50,8 @@ def matmul_integer_to_float(
     # The optimizer cannot always tell the two scales apart, so the kernel takes a vector in either place as B's.
     is_vector = a_scale.shape is not None and len(a_scale.shape) == 1 and _is_many(a_scale)
     if _is_many(a_zero) or (is_vector and b.shape and _differ(a_scale.dim(0), b.dim(-1))):
-        raise Decline("onnxruntime has no kernel for a scale or zero point per column of A; quantize A per tensor")
+        # The schema allows a scale and zero point for each column of A, which no integer sum can take, nor the kernel.
+        return _add_bias(op, _floats(a, a_scale, a_zero) @ _floats(b, b_scale, b_zero), bias).to(a_scale.dtype)
     if is_single(b_scale):
         a_scale, b_scale = (b_scale, a_scale) if _is_many(a_scale) else (a_scale, b_scale)
     _check_scales(a, b, a_scale, b_scale, bias)
@@ -64,7 +60,7 @@ def matmul_integer_to_float(
     return _add_bias(op, product * scale, bias).to(a_scale.dtype)
 
 
-@decomposition(source="QGemm", domain=ANY_DOMAIN)
+@decomposition(source="QGemm", domain=ANY_DOMAIN, declines="an output zero point without a scale")
 def qgemm(
     op: Builder,
     a: Value,
@@ -82,6 +78,8 @@ def qgemm(
     transB: int = 0,
 ) -> Value:
     """Gemm of two 8-bit matrices with an int32 bias, to floats or to 8 bits."""
+    if y_zero is not None and y_scale is None:
+        raise Decline("it has y_zero_point but no y_scale, on which onnxruntime overruns its output; give both")
     a, b = (op.Transpose(x, perm=[1, 0]) if flag else x for x, flag in ((a, transA), (b, transB)))
     total = op.MatMulInteger(a, b, a_zero, b_zero)
     if c is not None:
@@ -96,6 +94,10 @@ def matmul_integer16(op: Builder, a: Value, b: Value) -> Value:
     """MatMul of 16-bit integers, summed in 32 bits."""
     dtype = np.uint32 if dtype_of(a) == dtype_of(b) == np.uint16 else np.int32
     return a.to(dtype) @ b.to(dtype)
+
+
+def _floats(x: Value, scale: Value, zero: Value | None) -> Value:
+    return (x.to(np.float32) if zero is None else x.to(np.float32) - zero.to(np.float32)) * widen(scale)
 
 
 def _per_tensor(op: Builder, scale: Value) -> Value:

@@ -23,7 +23,7 @@ from converters.packs.microsoft.packing import (
     unpack,
     unpack_zero_points,
 )
-from converters.packs.steps import widen
+from converters.packs.steps import END, widen
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
 
 _GPU_FORMS = (
@@ -158,7 +158,7 @@ def qmoe(
 def _chosen(op: Builder, logits: Value, weights: Value, k: int, normalize: int, last_wins: bool) -> Value:
     """`weights` at each token's `k` largest logits, and 0 elsewhere. `last_wins` settles ties, common in float16."""
     if last_wins:
-        _, mirrored = op.TopK(op.Slice(logits, [-1], [np.iinfo(np.int64).min], axes=[1], steps=[-1]), [k], axis=1)
+        _, mirrored = op.TopK(op.Slice(logits, [-1], [-END], axes=[1], steps=[-1]), [k], axis=1)
         chosen = logits.dim(1) - 1 - mirrored
     else:
         _, chosen = op.TopK(logits, [k], axis=1)
@@ -192,7 +192,7 @@ def _activate(op: Builder, experts: _Experts, h: Value) -> Value:
             return h * op.Sigmoid(h)
         case "identity":
             return h
-    gate, up = (op.Slice(h, [start], [np.iinfo(np.int64).max], axes=[1], steps=[2]) for start in (0, 1))
+    gate, up = (op.Slice(h, [start], [END], axes=[1], steps=[2]) for start in (0, 1))
     if (limit := experts.swiglu_limit) is not None and limit != math.inf:
         gate, up = op.Min(gate, limit), op.Clip(up, -limit, limit)
     return gate * op.Sigmoid(experts.activation_alpha * gate) * (up + experts.activation_beta)

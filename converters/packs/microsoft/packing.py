@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from converters.packs.microsoft.quantizing import runs_natively
 from converters.packs.steps import widen
 from onnx_plugin import Builder, Value
 
@@ -88,7 +89,8 @@ def dequantize_blocks(
     blocks = ceil_div(width, block_size)
     scales = op.Reshape(widen(scales), [rows, blocks])
     is_float = zero_points is not None and zero_points.dtype != np.uint8
-    if bits in _NATIVE and op.opset >= _NATIVE[bits][1] and not is_float and (bits == 8 or packed.is_constant):
+    is_native = bits in _NATIVE and runs_natively(op, _NATIVE[bits][1])
+    if is_native and not is_float and (bits == 8 or packed.is_constant):
         dtype = _NATIVE[bits][0]
         codes = op.Reshape(packed, [rows, width]) if bits == 8 else op.reinterpret(packed, dtype, [rows, width])
         if zero_points is None:

@@ -15,11 +15,12 @@ from converters.packs.microsoft.quantizing import (
     dequantize,
     hint_quantized,
     number,
+    quantize,
     round_and_shift,
     saturate,
-    scalar,
     zero_point,
 )
+from converters.packs.steps import scalar
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
 
 
@@ -91,7 +92,7 @@ def qlinear_leaky_relu(
 ) -> Value:
     """LeakyRelu of a quantized tensor."""
     y = op.LeakyRelu(dequantize(op, x, x_scale, x_zero), alpha=alpha)
-    return op.QuantizeLinear(y, scalar(op, y_scale), zero_point(op, y_zero, x))
+    return quantize(op, y, y_scale, zero_point(op, y_zero, x))
 
 
 @decomposition(source="QLinearSigmoid", domain=ANY_DOMAIN)
@@ -100,7 +101,7 @@ def qlinear_sigmoid(
 ) -> Value:
     """Sigmoid of a quantized tensor."""
     y = op.Sigmoid(dequantize(op, x, x_scale, x_zero))
-    return op.QuantizeLinear(y, scalar(op, y_scale), zero_point(op, y_zero, x))
+    return quantize(op, y, y_scale, zero_point(op, y_zero, x))
 
 
 @decomposition(source="QLinearSoftmax", domain=ANY_DOMAIN)
@@ -152,14 +153,14 @@ def qlinear_where(
 ) -> Value:
     """Where over quantized tensors, each brought to the output's scale."""
     z = op.Where(condition, dequantize(op, x, x_scale, x_zero), dequantize(op, y, y_scale, y_zero))
-    return op.QuantizeLinear(z, scalar(op, z_scale), scalar(op, z_zero))
+    return quantize(op, z, z_scale, z_zero)
 
 
 def _requantize(op: Builder, x: Value, scale: Value, zero: Value, y_scale: Value, y_zero: Value) -> Value:
     pairs = [(scale.constant, y_scale.constant), (zero.constant, y_zero.constant)]
     if all(old is not None and new is not None and old.item() == new.item() for old, new in pairs):
         return x
-    return op.QuantizeLinear(dequantize(op, x, scale, zero), scalar(op, y_scale), scalar(op, y_zero))
+    return quantize(op, dequantize(op, x, scale, zero), y_scale, y_zero)
 
 
 def _operands(rng: np.random.Generator, *feeds: Feed | None) -> None:

@@ -13,9 +13,9 @@ from converters.packs.microsoft.quantizing import (
     number,
     round_and_shift,
     saturate,
-    scalar,
     zero_point,
 )
+from converters.packs.steps import scalar
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from converters.packs.microsoft import ANY_DOMAIN
 from converters.packs.microsoft.integer_matmul import dynamic_product
+from converters.packs.steps import END
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
 
 Activation = Callable[[Value], Value]
@@ -114,12 +115,15 @@ def _cell(
 
 def _reverse(op: Builder, x: Value, lengths: Value | None) -> Value:
     if lengths is None:
-        return op.Slice(x, [-1], [np.iinfo(np.int64).min], axes=[0], steps=[-1])
+        return op.Slice(x, [-1], [-END], axes=[0], steps=[-1])
     return op.ReverseSequence(x, lengths, batch_axis=1, time_axis=0)
 
 
 def _activation(op: Builder, name: str, alphas: list[float], betas: list[float]) -> Activation:
-    """Takes the parameters that the function needs from the front of `alphas` and `betas`."""
+    """Takes the parameters that the function needs from the front of `alphas` and `betas`.
+
+    The defaults are the kernel's, which are 0 for ThresholdedRelu, Affine and ScaledTanh.
+    """
 
     def take(given: list[float], default: float) -> float:
         return given.pop(0) if given else default
@@ -131,16 +135,16 @@ def _activation(op: Builder, name: str, alphas: list[float], betas: list[float])
         case "leakyrelu":
             return partial(op.LeakyRelu, alpha=take(alphas, 0.01))
         case "thresholdedrelu":
-            return partial(op.ThresholdedRelu, alpha=take(alphas, 1.0))
+            return partial(op.ThresholdedRelu, alpha=take(alphas, 0.0))
         case "elu":
             return partial(op.Elu, alpha=take(alphas, 1.0))
         case "hardsigmoid":
             return partial(op.HardSigmoid, alpha=take(alphas, 0.2), beta=take(betas, 0.5))
         case "affine":
-            alpha, beta = take(alphas, 1.0), take(betas, 0.0)
+            alpha, beta = take(alphas, 0.0), take(betas, 0.0)
             return lambda x: alpha * x + beta
         case "scaledtanh":
-            alpha, beta = take(alphas, 1.0), take(betas, 1.0)
+            alpha, beta = take(alphas, 0.0), take(betas, 0.0)
             return lambda x: alpha * op.Tanh(beta * x)
     raise Decline(f"{name!r} is not an activation that LSTM has")
 
@@ -151,13 +155,32 @@ _lstm = hints(source="DynamicQuantizeLSTM", domain=ANY_DOMAIN)
 @_lstm.tolerance
 def _one_step_of_state(outputs: list[NDArray[Any] | None], *inputs: Any) -> Tolerance:
     r, scale, zero = inputs[2], *(each.reshape(len(each), 1, -1) for each in inputs[10:12])
-    weights = (r.astype(np.float32) - zero) * scale
-    states = [each for each in (*outputs[:2], inputs[5]) if each is not None and each.size]
-    step = 2 * max((float(np.abs(each).max()) for each in states), default=1.0) / 255
+    known = [each.reshape(-1, *each.shape[-3:]) for each in (*outputs[:2], inputs[5]) if each is not None and each.size]
+    states = np.nan_to_num(np.concatenate(known)) if known else np.ones((1, len(r), 1, r.shape[1]))
     # A state that lies near a tie rounds either way, and the kernel picks its range for each thread's share of the
     # batch. If every element is a step off, in no common direction, a gate moves by the step times its weights' norm.
-    reach = float(np.nan_to_num(step * np.linalg.norm(weights, axis=1).max()))
-    return Tolerance("the hidden state is rounded to 8 bits at every step, and can land one step apart", atol=reach)
+    step = 2 * np.abs(states).max() / 255
+    reach = step * np.linalg.norm((r.astype(np.float32) - zero) * scale, axis=1).max()
+    if r.dtype == np.int8 and states.shape[2] > 1:
+        # Another range also changes what is lost on CPUs that saturate; the cell adds that up over the steps.
+        samples = states[np.unique(np.linspace(0, len(states) - 1, 16).astype(int))]
+        if outputs[0] is None:  # The states on the way are not known, but are like the last.
+            samples = np.random.default_rng(0).permuted(np.resize(samples, (16, *samples.shape[1:])), axis=-1)
+        reach += 2 * max(np.abs((_saturated(h, r, -1) - _saturated(h, r, (-2, -1))) * scale).max() for h in samples)
+    reason = "the hidden state is rounded to 8 bits at every step, over a range that depends on the number of threads"
+    return Tolerance(reason, atol=float(np.nan_to_num(reach)))
+
+
+def _saturated(h: NDArray[Any], r: NDArray[Any], axes: int | tuple[int, ...]) -> NDArray[Any]:
+    """What h @ r loses where pairs of products are held in 16 bits, with `h` quantized over `axes`."""
+    low, high = h.min(axes, initial=0, keepdims=True), h.max(axes, initial=0, keepdims=True)
+    step = np.where(high > low, high - low, 255) / 255
+    codes = np.round((h - low) / step)
+    lost = np.zeros((*h.shape[:2], r.shape[2]), np.float32)
+    for first in range(0, h.shape[2] - 1, 2):
+        pair = codes[..., first : first + 2] @ r[:, first : first + 2]
+        lost += pair - np.clip(pair, -(2**15), 2**15 - 1)
+    return np.asarray(lost * step)
 
 
 @_lstm.inputs

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from converters.packs.microsoft import MICROSOFT
-from converters.packs.steps import widen
+from converters.packs.steps import scalar, widen
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
 
 _BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
@@ -27,11 +27,6 @@ def is_single(x: Value) -> bool:
     return x.shape in ((), (1,))
 
 
-def scalar(op: Builder, x: Value) -> Value:
-    """onnxruntime takes a vector of one element for a scalar. Left so, it would add an axis where it broadcasts."""
-    return x if x.shape == () else op.Reshape(x, op.constant([], np.int64))
-
-
 def number(op: Builder, x: Value | None) -> Any:
     """A scale or zero point as float32: a numpy scalar if it is fixed, so that arithmetic on it leaves no nodes."""
     if x is None or x.constant is not None:
@@ -39,17 +34,29 @@ def number(op: Builder, x: Value | None) -> Any:
     return scalar(op, x).to(np.float32)
 
 
+def runs_natively(op: Builder, since: int = 13) -> bool:
+    """Whether to emit the standard QuantizeLinear and DequantizeLinear, for a form that they have from `since`.
+
+    Both got a new version at opset 28, which onnxruntime has no kernels for. Plain ops stand in there.
+    """
+    return since <= op.opset < 28
+
+
 def zero_point(op: Builder, given: Value | None, like: Value) -> Value:
     return op.constant(0, dtype_of(like)) if given is None else scalar(op, given)
 
 
+def quantize(op: Builder, x: Value, scale: Value, zero: Value) -> Value:
+    return quantize_linear(op, x, scalar(op, scale), scalar(op, zero))
+
+
 def dequantize(op: Builder, x: Value, scale: Value, zero: Value | None) -> Value:
-    return op.DequantizeLinear(x, scalar(op, scale), zero_point(op, zero, x))
+    return dequantize_linear(op, x, scalar(op, scale), zero_point(op, zero, x))
 
 
 def round_and_shift(op: Builder, steps: Value, zero: Value) -> Value:
     """Round to even, add the zero point, and saturate to its type."""
-    return op.QuantizeLinear(steps, op.constant(1, np.float32), scalar(op, zero))
+    return quantize(op, steps, op.constant(1, np.float32), zero)
 
 
 def saturate(op: Builder, steps: Value, like: Value) -> Value:
@@ -73,11 +80,14 @@ def quantize_linear(op: Builder, x: Value, scale: Value, zero: Value | None = No
     """Quantize to 4, 8 or 16 bits, for the whole tensor or along an axis."""
     x = widen(x)
     scale, zero = _parameters(op, widen(scale), zero)
-    if zero is None or _is_native(op, dtype_of(zero)):
+    dtype = np.dtype(np.uint8) if zero is None else dtype_of(zero)
+    if _is_native(op, dtype):
         return op.QuantizeLinear(x, scale, zero, axis=axis)
-    limits = ml_dtypes.iinfo(zero.dtype)
-    steps = op.Round(x / _along(op, scale, x, axis)) + _along(op, zero.to(np.float32), x, axis)
-    return op.Clip(steps, int(limits.min), int(limits.max)).to(zero.dtype)
+    limits = ml_dtypes.iinfo(dtype)
+    steps = op.Round(x / _along(op, scale, x, axis))
+    if zero is not None:
+        steps = steps + _along(op, zero.to(np.float32), x, axis)
+    return op.Clip(steps, int(limits.min), int(limits.max)).to(dtype)
 
 
 @decomposition(source="DequantizeLinear", domain=MICROSOFT, declines="4-bit types below opset 21")
@@ -94,10 +104,10 @@ def dequantize_linear(op: Builder, x: Value, scale: Value, zero: Value | None = 
 
 def _is_native(op: Builder, dtype: Any) -> bool:
     if dtype in _WORDS:
-        return op.opset >= 21
+        return runs_natively(op, 21)
     if dtype in (ml_dtypes.int4, ml_dtypes.uint4):
         op.require_opset(21)
-    return True
+    return runs_natively(op)
 
 
 def _parameters(op: Builder, scale: Value, zero: Value | None) -> tuple[Value, Value | None]:
