@@ -1,0 +1,90 @@
+"""Ascend's normalizations."""
+
+import numpy as np
+
+from converters.packs.ascend import DOMAINS
+from converters.packs.ascend.conventions import optional
+from converters.packs.microsoft.normalization import inverse_rms, moments
+from converters.packs.steps import widen
+from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
+
+Outputs = tuple[Value | None, ...]
+
+
+@decomposition(source="NPURmsNorm", domain=DOMAINS)
+def rms_norm(op: Builder, x: Value, second: Value, third: Value | None = None, *, epsilon: float = 1e-6) -> Outputs:
+    """RMS normalization. With three inputs it is NPUAddRmsNorm, which torch_npu exports under this name."""
+    if third is not None:
+        return add_rms_norm(op, x, second, third, epsilon=epsilon)
+    wide = widen(x)
+    gamma = second.to(wide.dtype)
+    if not any(op.used_outputs[1:2]):
+        return op.RMSNormalization(wide, gamma, axis=-gamma.rank, epsilon=epsilon).to(x.dtype), None
+    inverse = inverse_rms(op, wide, list(range(-gamma.rank, 0)), epsilon)
+    return (wide * inverse * gamma).to(x.dtype), inverse.to(np.float32)
+
+
+@decomposition(source="NPUAddRmsNorm", domain=DOMAINS)
+def add_rms_norm(op: Builder, x1: Value, x2: Value, gamma: Value, *, epsilon: float = 1e-6) -> Outputs:
+    """RMS normalization of a sum, which is first rounded to the inputs' dtype."""
+    total = (widen(x1) + widen(x2)).to(x1.dtype)
+    return *rms_norm(op, total, gamma, epsilon=epsilon), total
+
+
+@decomposition(source="NPUDeepNorm", domain=DOMAINS)
+def deep_norm(
+    op: Builder, x: Value, gx: Value, beta: Value, gamma: Value, *, alpha: float = 0.3, epsilon: float = 1e-6
+) -> tuple[Value, ...]:
+    """Layer normalization of alpha * x + gx."""
+    total = widen(x) * alpha + widen(gx)
+    weights = gamma.to(total.dtype), beta.to(total.dtype)
+    y, mean, inverse = op.LayerNormalization(total, *weights, axis=-gamma.rank, epsilon=epsilon, outputs=3)
+    return mean, inverse, y.to(x.dtype)
+
+
+@decomposition(source="NPUGroupNormSilu", domain=DOMAINS)
+def group_norm_silu(
+    op: Builder,
+    x: Value,
+    gamma: Value | None = None,
+    beta: Value | None = None,
+    *,
+    group: int | None = None,
+    num_groups: int | None = None,
+    eps: float = 1e-5,
+) -> tuple[Value, ...]:
+    """Group normalization, then SiLU."""
+    counts = {each for each in (group, num_groups) if each is not None}
+    if len(counts) != 1:
+        raise Decline("the number of groups must be given once, as 'group' or 'num_groups'")
+    count, channels = counts.pop(), x.dim(1)
+    if count < 1 or (isinstance(channels, int) and channels % count):
+        raise Decline(f"the channels cannot be split into {count} groups")
+    groups = op.Reshape(widen(x), [0, count, -1])
+    mean, inverse = moments(op, groups, [2], eps)
+    z = op.Reshape((groups - mean) * inverse, [0, channels, -1])
+    if (gamma := optional(gamma)) is not None:
+        z = z * op.Reshape(gamma.to(z.dtype), [-1, 1])
+    if (beta := optional(beta)) is not None:
+        z = z + op.Reshape(beta.to(z.dtype), [-1, 1])
+    outputs = op.Reshape(z * op.Sigmoid(z), op.dims(x)), op.Squeeze(mean, axes=[2]), op.Squeeze(inverse, axes=[2])
+    return tuple(each.to(x.dtype) for each in outputs)
+
+
+@hints(source=("NPURmsNorm", "NPUAddRmsNorm", "NPUDeepNorm"), domain=DOMAINS).inputs
+def _trailing_axes(rng: np.random.Generator, x: Feed, *others: Feed) -> None:
+    gamma = others[-1].shape
+    if x.shape and gamma and len(gamma) <= len(x.shape):
+        x.resize(*[None] * (len(x.shape) - len(gamma)), *gamma)
+        for other in others:
+            other.resize(*x.shape[-len(other.shape or x.shape) :])
+
+
+@hints(source="NPUGroupNormSilu", domain=DOMAINS).inputs
+def _channels(rng: np.random.Generator, x: Feed, *weights: Feed | None, group: int = 0, num_groups: int = 0) -> None:
+    given = [each for each in weights if each is not None and each.shape != (0,)]
+    fixed = next((each.constant.size for each in given if each.constant is not None), 2 * (group or num_groups))
+    if x.shape and len(x.shape) > 1:
+        x.resize(None, fixed, *[None] * (len(x.shape) - 2))
+        for weight in given:
+            weight.resize(x.shape[1])

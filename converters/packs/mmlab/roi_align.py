@@ -1,0 +1,101 @@
+"""RoI Align on one feature map, and on a pyramid of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from converters.packs.mmlab import DOMAINS
+from converters.packs.roi_align import Pooling, ask_for_rois, roi_align, split_rois
+from converters.packs.sampling import coordinate_tolerance
+from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
+
+
+@decomposition(source="MMCVRoiAlign", domain=DOMAINS)
+def single_level(
+    op: Builder,
+    x: Value,
+    rois: Value,
+    *,
+    output_height: int,
+    output_width: int,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    mode: str = "avg",
+    aligned: int = 1,
+) -> Value:
+    """RoI Align with the average or the largest of each bin's samples."""
+    if mode not in ("avg", "max"):
+        raise Decline(f"mode {mode!r} is not avg or max")
+    pooling = Pooling(output_height, output_width, sampling_ratio, bool(aligned), mode == "max")
+    return roi_align(op, x, *split_rois(op, rois), spatial_scale, pooling)
+
+
+@decomposition(source="MMCVMultiLevelRoiAlign", domain=DOMAINS)
+def multi_level(
+    op: Builder,
+    rois: Value,
+    *levels: Value,
+    featmap_strides: Sequence[float],
+    pool_mode: int,
+    output_height: int = 7,
+    output_width: int = 7,
+    sampling_ratio: int = 2,
+    roi_scale_factor: float = -1.0,
+    finest_scale: int = 56,
+    aligned: int = 0,
+) -> Value:
+    """RoI Align of each box on the pyramid level that suits its size."""
+    if not 0 < len(levels) <= len(featmap_strides):
+        raise Decline(f"there are {len(levels)} feature levels, but {len(featmap_strides)} featmap_strides")
+    image, near, far = split_rois(op, rois)
+    sides = far - near
+    # floor(log2(size)), held to the levels there are, is the number of powers of two that the size reaches.
+    size = op.Sqrt(op.ReduceProd(sides, axes=[1])) / finest_scale + 1e-6
+    level = op.ReduceSum((size >= [np.inf, *(2.0**n for n in range(1, len(levels)))]).to(np.int64), [1], keepdims=0)
+    if roi_scale_factor > 0 and roi_scale_factor != 1:
+        centre, half = (near + far) * 0.5, (sides + 1) * roi_scale_factor * 0.5 - 0.5
+        near, far = centre - half, centre + half
+    far = op.Max(near, far)
+    pooling = Pooling(output_height, output_width, sampling_ratio, bool(aligned), pool_mode == 0)
+    rows, parts = [], []
+    for index, (x, stride) in enumerate(zip(levels, featmap_strides, strict=False)):
+        rows.append(op.Squeeze(op.NonZero(level == index), axes=[0]))
+        its_image, its_near, its_far = (op.Gather(each, rows[-1]) for each in (image, near, far))
+        parts.append(roi_align(op, x, its_image, its_near, its_far, 1 / stride, pooling))
+    _, back = op.TopK(op.Concat(*rows, axis=0), rois.dim(0), largest=0, outputs=2)
+    return op.Gather(op.Concat(*parts, axis=0), back)
+
+
+_single = hints(source="MMCVRoiAlign", domain=DOMAINS)
+_multi = hints(source="MMCVMultiLevelRoiAlign", domain=DOMAINS)
+
+
+@_single.tolerance
+def _single_tolerance(outputs: object, x: NDArray[Any]) -> Tolerance | None:
+    return coordinate_tolerance(x.shape[2:])
+
+
+@_multi.tolerance
+def _multi_tolerance(outputs: object, rois: NDArray[Any], finest: NDArray[Any]) -> Tolerance | None:
+    return coordinate_tolerance(finest.shape[2:])
+
+
+@_single.inputs
+def _single_inputs(rng: np.random.Generator, x: Feed, rois: Feed, *, spatial_scale: float = 1.0) -> None:
+    ask_for_rois(rng, x, rois, spatial_scale)
+
+
+@_multi.inputs
+def _multi_inputs(
+    rng: np.random.Generator, rois: Feed, *levels: Feed, featmap_strides: Sequence[float], finest_scale: int = 56
+) -> None:
+    finest = levels[0].shape
+    if not finest or len(finest) != 4:
+        return
+    for level in levels[1:]:
+        level.resize(*finest[:2], None, None)
+    usual = 0.3 * max(*finest[2:], 1) * featmap_strides[0]
+    sizes = (1.0, *(1.4 * finest_scale * 2**n / usual for n in range(len(levels))))
+    ask_for_rois(rng, levels[0], rois, 1 / featmap_strides[0], sizes)

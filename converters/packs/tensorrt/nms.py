@@ -1,0 +1,206 @@
+"""TensorRT's suppression plugins."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from converters.packs import suppression
+from converters.packs.sampling import places
+from converters.packs.suppression import OUT
+from converters.packs.tensorrt import DOMAINS
+from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
+
+_BATCHED = ("BatchedNMS_TRT", "BatchedNMSDynamic_TRT")
+_MOST_CANDIDATES = 4096
+
+
+@decomposition(source="EfficientNMS_TRT", domain=DOMAINS, declines="a box_coding other than 0 and 1")
+def efficient_nms(
+    op: Builder,
+    boxes: Value,
+    scores: Value,
+    anchors: Value | None = None,
+    *,
+    score_threshold: float = 0.5,
+    iou_threshold: float = 0.5,
+    max_output_boxes: int = 100,
+    background_class: int | Sequence[int] = -1,  # YOLOv7's exporter and its copies write a list of one.
+    score_activation: int = 0,
+    box_coding: int = 0,
+    class_agnostic: int = 0,
+    plugin_version: str = "1",
+    plugin_namespace: str = "",
+) -> tuple[Value, ...]:
+    """Box decoding and suppression, with a limit per image."""
+    if box_coding not in (0, 1):
+        raise Decline(f"box_coding {box_coding} is not 0 (corners) or 1 (centre and size)")
+    if max_output_boxes < 1:
+        raise Decline(f"max_output_boxes must be positive, not {max_output_boxes}")
+    if np.size(background_class) > 1:
+        raise Decline(f"the plugin has one background_class, not {background_class}")
+    corners = _decode(op, suppression.box_table(op, boxes), anchors, box_coding)
+    raw = suppression.score_table(op, scores)
+    least = _logit(score_threshold) if score_activation else np.array(score_threshold, scores.dtype)
+    background = int(np.max(background_class, initial=-1))
+    corners, raw = suppression.contenders(op, corners, raw, raw >= float(least), background)
+
+    classes = raw.dim(2)
+    top, at = suppression.best(op, op.Flatten(raw), _MOST_CANDIDATES)
+    indices, labels = op.Div(at, classes), at % classes
+    corners = suppression.boxes_at(op, corners, indices, labels)
+    competing = op.Unsqueeze(top > OUT, axes=[1])
+    if not class_agnostic:
+        competing = competing & (op.Unsqueeze(labels, axes=[1]) == places(op, classes, 1))
+    kept = suppression.survivors(op, corners, competing, max_output_boxes, suppression.just_below(iou_threshold))
+    found = suppression.detections(op, corners, op.Where(kept, top, OUT), labels, indices, max_output_boxes)
+    final = op.Where(found.used, op.Sigmoid(found.scores), 0.0) if score_activation else found.scores
+    labels = op.Where(found.used, found.labels, 0).to(np.int32)
+    return suppression.as_declared(op, found.count(op), found.boxes.to(boxes.dtype), final.to(boxes.dtype), labels)
+
+
+def _logit(probability: float) -> float:
+    """The kernel compares raw scores with this, in float32."""
+    if not 0 < probability < 1:
+        return -32768.0 if probability <= 0 else np.inf
+    p = np.float32(probability)
+    return float(np.log(p / (1 - p)))
+
+
+def _decode(op: Builder, boxes: Value, anchors: Value | None, box_coding: int) -> Value:
+    if anchors is not None:
+        anchors = op.Unsqueeze(anchors.to(boxes.dtype), axes=[-2])
+    if box_coding == 0:
+        if anchors is None:
+            return boxes
+        moves, bases = (op.Concat(*suppression.upright(op, each), axis=-1) for each in (boxes, anchors))
+        return moves + bases
+    centre, size = op.Split(boxes, [2, 2], axis=-1, outputs=2)
+    if anchors is not None:
+        anchor_centre, anchor_size = op.Split(anchors, [2, 2], axis=-1, outputs=2)
+        centre, size = centre * anchor_size + anchor_centre, op.Exp(size) * anchor_size
+    half = size * 0.5
+    return op.Concat(centre - half, centre + half, axis=-1)
+
+
+@decomposition(source=_BATCHED, domain=DOMAINS, declines="a keepTopK above topK")
+def batched_nms(
+    op: Builder,
+    boxes: Value,
+    scores: Value,
+    *,
+    topK: int,
+    keepTopK: int,
+    scoreThreshold: float,
+    iouThreshold: float,
+    shareLocation: int | None = None,
+    numClasses: int | None = None,
+    backgroundLabelId: int = -1,
+    isNormalized: int = 1,
+    clipBoxes: int = 1,
+    scoreBits: int = 16,  # It only shortens the kernel's radix sort.
+    caffeSemantics: int = 1,
+    plugin_version: str = "1",
+    plugin_namespace: str = "",
+) -> tuple[Value, ...]:
+    """Suppression class by class, with a limit per image."""
+    if not 0 < keepTopK <= topK:
+        raise Decline(f"the plugin needs 0 < keepTopK <= topK, but they are {keepTopK} and {topK}")
+    if boxes.shape is not None and boxes.rank != 4:
+        raise Decline(f"the boxes must be [batch, boxes, 1 or classes, 4], not of rank {boxes.rank}")
+    if shareLocation and boxes.shape and isinstance(boxes.shape[2], int) and boxes.shape[2] != 1:
+        raise Decline("shareLocation is set, but each class has boxes of its own")
+    table = suppression.score_table(op, scores)
+    suppression.check_class_count(table, numClasses)
+
+    def rule(candidates: Value, competing: Value) -> Value:
+        if isNormalized:
+            return suppression.survivors(op, candidates, op.Unsqueeze(competing, axes=[1]), keepTopK, iouThreshold)
+        return _pixel_survivors(op, candidates, competing, keepTopK, iouThreshold, bool(caffeSemantics))
+
+    corners = suppression.box_table(op, boxes)
+    corners, table = suppression.contenders(op, corners, table, table > scoreThreshold, backgroundLabelId)
+    found = suppression.class_by_class(op, corners, table, topK, keepTopK, rule)
+    corners = op.Clip(found.boxes, 0.0, 1.0) if clipBoxes else found.boxes
+    rows = (corners, found.scores, op.Where(found.used, found.labels, -1))
+    return suppression.as_declared(op, found.count(op), *(each.to(boxes.dtype) for each in rows))
+
+
+def _pixel_survivors(op: Builder, boxes: Value, competing: Value, limit: int, threshold: float, caffe: bool) -> Value:
+    """Suppression of boxes in pixels, which is no IoU that the standard op can be brought to compute.
+
+    An area counts one more pixel per side. With Caffe's semantics so does an intersection, even an empty one.
+    """
+    near, far = suppression.upright(op, boxes)
+    areas = op.ReduceProd(far - near + 1, axes=[2], keepdims=0)
+    order = places(op, competing.dim(1))
+
+    def keep_best(step: Value, going_on: Value, waiting: Value, kept: Value) -> tuple[Value, ...]:
+        first = op.ArgMax(waiting.to(np.int32), axis=1)
+        at = op.Unsqueeze(first, axes=[2])
+        its_near, its_far, its_area = (op.GatherND(each, at, batch_dims=1) for each in (near, far, areas))
+        sides = op.Min(far, its_far) - op.Max(near, its_near)
+        sides = op.Where(op.ReduceMin(sides, axes=[2]) < 0, 0.0, sides)
+        shared = op.ReduceProd(sides + 1 if caffe else sides, axes=[2], keepdims=0)
+        chosen = waiting & (order == first)
+        waiting = waiting & ~(chosen | (shared / (areas + its_area - shared) > threshold))
+        return op.ReduceSum(waiting.to(np.int32), keepdims=0) > 0, waiting, kept | chosen
+
+    return op.Loop(limit, True, competing, competing & False, body=keep_best, outputs=2)[1]
+
+
+_efficient = hints(source="EfficientNMS_TRT", domain=DOMAINS)
+_batched = hints(source=_BATCHED, domain=DOMAINS)
+
+
+@_efficient.tolerance
+@_batched.tolerance
+def _order(outputs: object) -> Tolerance:
+    return suppression.ORDER
+
+
+@_efficient.defined
+@_batched.defined
+def _counted_rows(outputs: list[NDArray[Any] | None]) -> list[NDArray[np.bool_] | None]:
+    """Rows past an image's count have no meaning."""
+    return suppression.counted_rows(outputs)
+
+
+@_efficient.inputs
+def _efficient_inputs(
+    rng: np.random.Generator,
+    boxes: Feed,
+    scores: Feed,
+    anchors: Feed | None,
+    *,
+    score_activation: int = 0,
+    box_coding: int = 0,
+) -> None:
+    scores.between(*((-4, 4) if score_activation else (0, 1)))
+    boxes.between(*((0.2, 0.8) if anchors is None else (-0.05, 0.05)))
+    if (shape := suppression.ask_for_crowd(boxes, scores, None)) is None:
+        return
+    if anchors is not None:
+        anchors.resize(*shape[:2], 4)
+        boxes, shape = anchors, anchors.shape
+    if shape and shape[-1] == 4:
+        near, far = np.split(suppression.crowded_boxes(rng, shape, 1), 2, axis=-1)
+        boxes.fill(np.concatenate([(near + far) / 2, far - near] if box_coding else [near, far], axis=-1))
+
+
+@_batched.inputs
+def _batched_inputs(
+    rng: np.random.Generator,
+    boxes: Feed,
+    scores: Feed,
+    *,
+    numClasses: int | None = None,
+    shareLocation: int = 1,
+    isNormalized: int = 1,
+) -> None:
+    extent = 1 if isNormalized else 100
+    scores.between(0, 1)
+    boxes.between(0, extent)
+    if shape := suppression.ask_for_crowd(boxes, scores, numClasses, bool(shareLocation)):
+        boxes.fill(suppression.crowded_boxes(rng, shape, extent))

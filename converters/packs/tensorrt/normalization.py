@@ -1,0 +1,70 @@
+"""TensorRT's instance and group normalization plugins."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from converters.packs.steps import widen
+from converters.packs.tensorrt import DOMAINS
+from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
+
+
+@decomposition(source="InstanceNormalization_TRT", domain=DOMAINS)
+def instance_normalization(
+    op: Builder,
+    x: Value,
+    scale_input: Value | None = None,
+    bias_input: Value | None = None,
+    *,
+    epsilon: float,
+    scales: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    relu: int = 0,
+    alpha: float = 0.0,
+    plugin_version: str = "1",
+    plugin_namespace: str = "",
+) -> Value:
+    """Instance normalization and an optional leaky ReLU, with its weights as attributes or as inputs."""
+    wide = widen(x)
+    weights = []
+    for name, given, attribute in (("scales", scale_input, scales), ("bias", bias_input, bias)):
+        if (given is None) == (attribute is None):
+            raise Decline(f"{name!r} must be given once, as an attribute or as an input")
+        weights.append(_vector(op, op.constant(attribute) if given is None else given, wide))
+    y = op.InstanceNormalization(wide, *weights, epsilon=epsilon)
+    return (op.LeakyRelu(y, alpha=alpha) if relu > 0 else y).to(x.dtype)
+
+
+@decomposition(source="GroupNormalizationPlugin", domain=DOMAINS)
+def group_normalization(
+    op: Builder,
+    x: Value,
+    gamma: Value,
+    beta: Value,
+    *,
+    num_groups: int = 1,
+    eps: float = 1e-5,
+    plugin_version: str = "1",
+    plugin_namespace: str = "",
+) -> Value:
+    """Group normalization with a scale and a bias per channel."""
+    if num_groups < 1 or (isinstance(channels := x.dim(1), int) and channels % num_groups):
+        raise Decline(f"the channels cannot be split into {num_groups} groups")
+    wide = widen(x)
+    weights = (_vector(op, each, wide) for each in (gamma, beta))
+    return op.GroupNormalization(wide, *weights, num_groups=num_groups, epsilon=eps).to(x.dtype)
+
+
+def _vector(op: Builder, weight: Value, like: Value) -> Value:
+    return (weight if weight.shape and weight.rank == 1 else op.Reshape(weight, [-1])).to(like.dtype)
+
+
+@hints(source=("InstanceNormalization_TRT", "GroupNormalizationPlugin"), domain=DOMAINS).inputs
+def _channels(
+    rng: np.random.Generator, x: Feed, *weights: Feed | None, scales: ArrayLike | None = None, num_groups: int = 1
+) -> None:
+    given = [each for each in weights if each is not None]
+    fixed = next((each.constant for each in given if each.constant is not None), scales)
+    if x.shape and len(x.shape) > 1:
+        x.resize(None, 2 * num_groups if fixed is None else np.size(fixed), *[None] * (len(x.shape) - 2))
+        for weight in given:
+            weight.resize(x.shape[1])

@@ -1,0 +1,156 @@
+import numpy as np
+import pytest
+
+from converters.testing import NodeCase, Weight, check_declines
+from tests.converters.packs.vendor_nodes import Nodes, check_generated_inputs, check_unknown_attribute, ones
+
+nodes = Nodes()
+EMPTY = Weight(np.zeros(0, np.float32))
+
+
+def node(op_type, *inputs, outputs=1, domain="npu", **attrs):
+    return NodeCase(op_type, inputs, attrs, outputs, domain=domain)
+
+
+@nodes.add()
+def rms_norm(d):
+    gamma = d.tensor(*d.shape(1, 2, min_size=2), dtype=d.one(d.dtype, "float32"))
+    x = d.tensor(*d.shape(1, 2), *gamma.shape)
+    return node("NPURmsNorm", x, d.either(gamma), outputs=d.one(2, 1), epsilon=d.maybe(0.1), domain=d.one("npu", ""))
+
+
+@nodes.add()
+def add_rms_norm(d):
+    x = d.tensor(*d.shape(2, 3, min_size=2))
+    inputs, outputs = [x, d.tensor(*x.shape), d.weight(x.shape[-1])], d.one(3, 1, [True, False, True])
+    return node(d.one("NPUAddRmsNorm", "NPURmsNorm"), *inputs, outputs=outputs, epsilon=d.maybe(0.1))
+
+
+@nodes.add()
+def deep_norm(d):
+    shape = d.shape(1, 2, min_size=2)
+    x = d.tensor(d.size(), *shape)
+    inputs = [x, d.tensor(*x.shape), d.weight(*shape), d.weight(*shape)]
+    return node(
+        "NPUDeepNorm", *inputs, outputs=d.one(3, [False, False, True]), alpha=d.maybe(2.0), epsilon=d.maybe(0.1)
+    )
+
+
+@nodes.add()
+def group_norm_silu(d):
+    groups = d.size(1, 3)
+    x = d.tensor(d.size(), groups * d.size(2, 3), *d.one((3, 2), (), (4,)))
+    weights = [d.one(d.weight(x.shape[1]), None, EMPTY) for _ in range(2)]
+    count = {d.one("group", "num_groups"): groups}
+    return node("NPUGroupNormSilu", x, *weights, outputs=d.one(3, 1), eps=d.maybe(0.1), **count)
+
+
+def wide_range(d):
+    return d.tensor(*d.shape(1, 3, min_size=0), specials=(0, 30, -30, 200, -200))
+
+
+@nodes.add()
+def fast_gelu(d):
+    return node("NPUFastGelu", wide_range(d))
+
+
+@nodes.add()
+def gelu(d):
+    return node("NPUGeluV2", wide_range(d), approximate=d.one(None, "none", "tanh"))
+
+
+@nodes.add()
+def mish(d):
+    return node("NPUMish", wide_range(d))
+
+
+@nodes.add()
+def geglu(d):
+    x = d.tensor(*(2 * size for size in d.shape(2, 3, max_size=3)))
+    attrs = {"dim": d.one(None, 0, 1, -2), "approximate": d.one(None, 0, 1), "activate_left": d.one(None, 0, 1)}
+    return node(d.one("NPUGeGlu", "NPUGeglu"), x, outputs=d.one(2, 1), **attrs)
+
+
+@nodes.add()
+def rotary_mul(d):
+    x = d.tensor(*d.shape(3), 2 * d.size())
+    shape = [*(d.one(1, size) for size in x.shape[:3]), x.shape[3]]
+    return node("NPURotaryMul", x, d.weight(*shape), d.weight(*shape), rotary_mode=d.one(None, "half", "interleave"))
+
+
+@nodes.add()
+def scaled_masked_softmax(d):
+    x = d.tensor(*d.shape(4))
+    mask = d.tensor(d.one(1, len(x)), 1, *x.shape[2:]) > d.one(0, -1, -9)
+    return node("NPUScaledMaskedSoftmax", x, d.either(mask), scale=d.maybe(0.3), fixed_triu_mask=d.maybe(0))
+
+
+@nodes.add()
+def masked_softmax_with_bias(d):
+    batch, windows, heads, rows, columns = d.shape(5, max_size=3)
+    x = d.tensor(*d.one((batch * windows,), (batch, windows)), heads, rows, columns)
+    mask = d.weight(*d.one((windows,), (windows, 1), (1, windows, 1)), rows, columns)
+    bias = d.weight(*d.one((), (1,), (1, 1)), heads, rows, columns)
+    attrs = {"scale_value": d.maybe(0.3), "inner_precision_mode": d.maybe(0)}
+    return node("NPUMaskedSoftmaxWithRelPosBias", x, d.one(mask, None, EMPTY), bias, **attrs)
+
+
+@nodes.add()
+def fused_attention_score(d):
+    batch, heads, length, size = d.shape(4)
+    inputs = [d.tensor(batch, heads, length, size) for _ in range(3)]
+    mask = d.weight(batch, d.one(1, heads), length, length, specials=(0, -10000))
+    return node("NPUFusedAttentionScore", *inputs, mask, scale=0.4, keep_prob=d.maybe(1.0), dx_transpose=d.maybe(1))
+
+
+@nodes.add()
+def softmax_cross_entropy(d):
+    features = d.tensor(*d.shape(2), specials=(90, -90))
+    return node("NPUSoftmaxCrossEntropyWithLogits", features, d.tensor(*features.shape, low=0, high=1, specials=(0,)))
+
+
+test_matches_the_reference = nodes.property()
+
+X = ones(2, 4, 6, 6)
+VALID = [
+    node("NPURmsNorm", X, ones(6), outputs=2),
+    node("NPUAddRmsNorm", X, X, ones(6), outputs=3),
+    node("NPUDeepNorm", X, X, ones(6), ones(6), outputs=3),
+    node("NPUGroupNormSilu", X, ones(4), ones(4), outputs=3, group=2),
+    node("NPUFastGelu", X),
+    node("NPUGeluV2", X),
+    node("NPUMish", X),
+    node("NPUGeGlu", X, outputs=2),
+    node("NPURotaryMul", X, ones(1, 1, 6, 6), ones(1, 1, 6, 6)),
+    node("NPUScaledMaskedSoftmax", X, ones(2, 1, 6, 6, dtype=bool)),
+    node("NPUMaskedSoftmaxWithRelPosBias", X, Weight(ones(2, 6, 6)), Weight(ones(4, 6, 6))),
+    node("NPUFusedAttentionScore", X, X, X, ones(2, 1, 6, 6), scale=0.5),
+    node("NPUSoftmaxCrossEntropyWithLogits", ones(3, 5), ones(3, 5)),
+]
+
+
+@pytest.mark.parametrize("case", VALID, ids=lambda case: case.op_type)
+def test_generated_inputs_and_unknown_attribute(case):
+    check_generated_inputs(case, dynamic=True)
+    check_unknown_attribute(case)
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        (node("NPUGroupNormSilu", X), "given once"),
+        (node("NPUGroupNormSilu", X, group=2, num_groups=4), "given once"),
+        (node("NPUGroupNormSilu", X, group=3), "3 groups"),
+        (node("NPUGeluV2", X, approximate="sigmoid"), "'sigmoid'"),
+        (node("NPUGeGlu", X, approximate=2), "approximate=2"),
+        (node("NPUGeGlu", ones(2, 3)), "odd size 3"),
+        (node("NPURotaryMul", X, X, X, rotary_mode="quarter"), "'quarter'"),
+        (node("NPURotaryMul", ones(3), ones(3), ones(3)), "odd size 3"),
+        (node("NPUScaledMaskedSoftmax", X, X > 0, fixed_triu_mask=1), "fixed_triu_mask"),
+        (node("NPUFusedAttentionScore", X, X, X, X, scale=0.5, keep_prob=0.9), "keep_prob=0.9"),
+        (node("NPUFusedAttentionScore", X, X, X, X, scale=0.5, key_transpose=1), "transpose flags"),
+        (node("NPUFusedAttentionScore", X, X, X, X > 0, scale=0.5), "not bool"),
+    ],
+)
+def test_declines(case, reason):
+    check_declines(case, match=reason)
