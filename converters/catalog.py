@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -101,8 +102,20 @@ def _load(location: Location | ModuleType, registry: Registry) -> None:
     if path.is_file() and path.suffix != ".py":
         raise InputError(f"a plugin must be a .py file, a folder or a module, but {text} is none of these")
     with _named_failure(f"plugin {text}"):
-        for module in [_loading.load_module(text)] if is_module else _loading.load_path(path, KIND, MODULE_PREFIX):
+        if is_module:
+            modules = [_loading.load_module(text)]
+        elif _is_package(path):
+            modules = _loading.load_package(path)
+        else:
+            modules = _loading.load_path(path, KIND, MODULE_PREFIX)
+        for module in modules:
             _loading.absorb_module(registry, module)
+
+
+def _is_package(path: Path) -> bool:
+    """A folder is scanned file by file, unless its files import each other as parts of a package."""
+    relative = re.compile(rb"^\s*from\s+\.", re.MULTILINE)
+    return (path / "__init__.py").is_file() and any(relative.search(each.read_bytes()) for each in path.glob("*.py"))
 
 
 def _is_module(text: str) -> bool:

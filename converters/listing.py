@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from converters import packs
 from converters.catalog import Catalog, Claim
 from custom_op import stored
 from custom_op.errors import short_site
@@ -22,7 +23,8 @@ class ListedPlugin:
     target: str | None
     """None for an op that is always refused."""
     plugin: str
-    builtin: bool
+    pack: str | None
+    """The built-in pack that it belongs to."""
     lowest_opset: int
     declines: str
     reference: str | None
@@ -45,7 +47,7 @@ def list_plugins(catalog: Catalog) -> list[ListedPlugin]:
         descriptor = claim.descriptor
         row = rows.setdefault((claim.site, descriptor.source, descriptor.opsets), _row(catalog, claim))
         row.domains.append(descriptor.domain)
-    return sorted(rows.values(), key=lambda row: (row.builtin, row.domains[0], row.source))
+    return sorted(rows.values(), key=lambda row: (row.pack or "", row.domains[0], row.source))
 
 
 def list_targets(catalog: Catalog) -> list[ListedTarget]:
@@ -71,15 +73,15 @@ def _row(catalog: Catalog, claim: Claim) -> ListedPlugin:
         opsets=_ranges(descriptor.opsets),
         target=None if summary and summary.form is None else descriptor.target,
         plugin=short_site(claim.site),
-        builtin=claim.builtin,
+        pack=descriptor.module_name.removeprefix(f"{packs.__name__}.").partition(".")[0] if claim.builtin else None,
         lowest_opset=summary.min_opset
         if summary
         else lowest_opset(target)
         if domain == STANDARD_DOMAIN
         else LOWEST_OPSET,
         declines=summary.declines if summary else "",
-        reference=reference and short_site(reference.site),
-        checked_against=reference and reference.checked_against,
+        reference=short_site(reference.site) if reference else None,
+        checked_against=reference.checked_against if reference else None,
     )
 
 

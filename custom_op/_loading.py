@@ -6,10 +6,11 @@ Loading registers nothing by itself: the caller absorbs the result into the regi
 import hashlib
 import importlib
 import os
+import pkgutil
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from inspect import isfunction
 from operator import attrgetter
 from pathlib import Path
@@ -53,6 +54,15 @@ def load_path(location: str | os.PathLike[str], kind: str, prefix: str) -> list[
         return _load_folder(path, prefix) if path.is_dir() else [_load_file(path, prefix)]
 
 
+def load_package(folder: Path) -> list[ModuleType]:
+    """Import a folder as a package, with its modules, so that their relative imports work."""
+    folder = folder.resolve()
+    with _lock, _importable(folder.parent, [folder]):
+        package = _load_package(folder)
+        names = [each.name for each in pkgutil.iter_modules([str(folder)]) if not each.name.startswith("_")]
+        return [package, *(load_module(f"{package.__name__}.{name}") for name in names)]
+
+
 def load_module(name: str, function: str | None = None) -> ModuleType:
     """Import a module and, the first time, call its `function` if it has one that does the registering."""
     with _lock, _recording(name) as recorded:
@@ -82,13 +92,17 @@ def _home_of(value: object) -> str:
     return str(getattr(value, "__module__", "")) if callable(value) else ""
 
 
-@contextmanager
-def _recording(loading: str) -> Iterator[list[Registry]]:
+def _prepare() -> None:
     # Plugin files import the layer above. Importing it first lets it add to `before_load`, and keeps a plugin
     # file of the same name from hiding it.
     importlib.import_module("onnx_plugin")
     for prepare in before_load:
         prepare()
+
+
+@contextmanager
+def _recording(loading: str) -> Iterator[list[Registry]]:
+    _prepare()
     recorded: list[Registry] = []
     outside = executing_module()
 
@@ -130,16 +144,24 @@ def _modules_from(path: Path) -> Iterator[ModuleType]:
             yield module
 
 
-def _load_folder(folder: Path, prefix: str) -> list[ModuleType]:
-    importlib.import_module("onnx_plugin")
-    entries = sorted(folder.iterdir())
+@contextmanager
+def _importable(folder: Path, entries: Sequence[Path]) -> Iterator[None]:
+    _prepare()
     for entry in entries:
         _forget_namesake(entry)
     _scanned.add(folder)
-    modules, aliases = [], []
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+
+
+def _load_folder(folder: Path, prefix: str) -> list[ModuleType]:
+    entries = sorted(folder.iterdir())
+    modules = []
+    with _importable(folder, entries), ExitStack() as aliases:
         for entry in entries:
             if entry.name.startswith(("_", ".")):
                 continue
@@ -147,13 +169,9 @@ def _load_folder(folder: Path, prefix: str) -> list[ModuleType]:
                 modules.append(_load_file(entry.resolve(), prefix))
                 if entry.stem not in sys.modules:  # a sibling that imports it must not run it again
                     sys.modules[entry.stem] = modules[-1]
-                    aliases.append(entry.stem)
+                    aliases.callback(sys.modules.pop, entry.stem, None)
             elif (entry / "__init__.py").is_file():
                 modules.append(_load_package(entry))
-    finally:
-        sys.path.remove(str(folder))
-        for alias in aliases:
-            sys.modules.pop(alias, None)
     return modules
 
 

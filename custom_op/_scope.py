@@ -26,7 +26,7 @@ T = TypeVar("T", bound=Table)
 class Registry:
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self._tables: dict[type, Table] = {}
+        self._tables: dict[type[Table], Table] = {}
         self._absorbed: set[Registry] = set()
 
     def table(self, kind: type[T]) -> T:
@@ -41,7 +41,7 @@ class Registry:
             if other in self._absorbed:
                 return
             for kind, table in list(other._tables.items()):
-                if not issubclass(kind, leave):
+                if not any(issubclass(kind, left) for left in leave):
                     self.table(kind).absorb(table)
             self._absorbed.add(other)
 

@@ -23,7 +23,7 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 def empty_report() -> dict[str, Any]:
     """The keys that every JSON object has, also after a failure."""
-    verification = {"status": "skipped", "oracle": None, "unchecked": [], "first_mismatch": None}
+    verification: dict[str, Any] = {"status": "skipped", "oracle": None, "unchecked": [], "first_mismatch": None}
     return {"opset": None, "converted": {}, "unsupported": {}, "verification": verification}
 
 

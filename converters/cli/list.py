@@ -25,7 +25,7 @@ def command(job: Job, plugins: tuple[str, ...], op_headers: tuple[str, ...]) -> 
             ", ".join(each.domains),
             each.opsets,
             each.target or "refused",
-            each.plugin + " (built in)" * each.builtin,
+            each.plugin + (f" (built in: {each.pack})" if each.pack else ""),
         )
         for each in listed
     )

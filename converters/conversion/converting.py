@@ -28,7 +28,9 @@ from converters.model import (
     read_model,
     sort_nodes,
     stage,
+    walk_nodes,
 )
+from converters.model.weights import copy_of
 from custom_op import stored
 from custom_op.errors import InputError, PluginError
 from custom_op.operators import find_op
@@ -105,7 +107,7 @@ class _Conversion:
     def run(self, portable: bool) -> Result:
         original = self.source.proto
         sort_nodes(original)
-        self._check_pin(opset_versions(original)[""])
+        self._check_pin(original)
         proto, report, nodes, after = self._convert(original, only_custom=False)
         for passes in range(_MOST_PORTABLE_PASSES + 1):
             if not portable or not self._custom_ops_left(after):
@@ -122,9 +124,15 @@ class _Conversion:
             check_result(original, proto, after, report)
         return Result(report, replace(self.source, proto=proto), self.catalog, nodes)
 
-    def _check_pin(self, own: int) -> None:
+    def _check_pin(self, proto: ModelProto) -> None:
+        own = opset_versions(proto)[""]
         pinned, newest = self.pinned, max(own, defs.onnx_opset_version())
-        if pinned is not None and (isinstance(pinned, bool) or pinned not in range(max(LOWEST_OPSET, own), newest + 1)):
+        if pinned is None:
+            return
+        if "" not in opset_versions(proto) and not proto.functions:
+            # The assumed version binds only the nodes that are read at it.
+            own = own if any(not plain_domain(node.domain) for node in walk_nodes(proto.graph)) else LOWEST_OPSET
+        if isinstance(pinned, bool) or pinned not in range(max(LOWEST_OPSET, own), newest + 1):
             raise InputError(
                 f"opset {pinned!r} is not possible: it must be at least {LOWEST_OPSET}, not below the model's own "
                 f"({own}), and at most {newest}"
@@ -147,8 +155,7 @@ class _Conversion:
         self, source: ModelProto, report: Report, only_custom: bool
     ) -> tuple[ModelProto, Report, list[ConvertedNode], Survey]:
         is_raised = report.opset != report.source_opset
-        proto = ModelProto()
-        proto.CopyFrom(source)
+        proto = copy_of(source)
         survey = Survey(proto.graph)
         report.op_counts["before"] = survey.op_counts()
         matcher = Matcher(proto, self.catalog, self.keep, only_custom)

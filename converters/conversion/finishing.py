@@ -1,9 +1,11 @@
 """After the nodes are rewritten: imports, versions, leftovers, and a last check of the whole model."""
 
+import itertools
+from collections import Counter
 from collections.abc import Callable, Collection, MutableSequence
 from typing import Any
 
-from onnx import GraphProto, ModelProto, TensorProto, checker, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, checker, helper
 
 from converters.conversion.report import Report
 from converters.conversion.scope import Scope
@@ -19,6 +21,7 @@ from converters.model import (
     walk_tensors,
 )
 from converters.model.calls import drop_uncalled
+from converters.model.weights import copy_of
 from custom_op import stored
 from custom_op.errors import OnnxPluginError, PluginError
 from custom_op.ir import CanonicalOp
@@ -60,11 +63,14 @@ def _drop_unused(graph: GraphProto, unused: set[str], after: Survey) -> None:
     if unused:
         _drop(graph.initializer, lambda tensor: tensor.name in unused)
         _drop(graph.sparse_initializer, lambda sparse: sparse.values.name in unused)
-        is_constant = lambda node: node.op_type == "Constant" and not node.domain  # noqa: E731
-        constants = {node.output[0] for node in graph.node if is_constant(node)} & unused
-        after.ops["", "Constant"] -= _drop(graph.node, lambda node: is_constant(node) and node.output[0] in constants)
-        after.ops = +after.ops
+        if ("", "Constant") in after.ops:
+            dropped = _drop(graph.node, lambda node: _is_constant(node) and unused.issuperset(node.output))
+            after.ops -= Counter({("", "Constant"): dropped})
         _drop(graph.value_info, lambda value: value.name in unused)
+
+
+def _is_constant(node: NodeProto) -> bool:
+    return node.op_type == "Constant" and not node.domain
 
 
 def _rename_repeats(graph: GraphProto, after: Survey) -> None:
@@ -126,8 +132,7 @@ def _is_declared(value: Any) -> bool:
 
 def _fault(proto: ModelProto, survey: Survey) -> str | None:
     """What the checker says of a copy without weights, in which the nodes that ONNX does not define are hidden."""
-    copy = ModelProto()
-    copy.CopyFrom(proto)
+    copy = copy_of(proto)
     for tensor in walk_tensors(copy):
         if is_reference(tensor):
             tensor.CopyFrom(TensorProto(name=tensor.name, data_type=tensor.data_type, dims=[0]))
@@ -136,12 +141,11 @@ def _fault(proto: ModelProto, survey: Survey) -> str | None:
             value.type.CopyFrom(helper.make_tensor_type_proto(TensorProto.FLOAT, []))
     versions, functions = opset_versions(proto), local_functions(proto)
     if proto.functions or not all(is_standard(node, versions) for node in survey.examples()):
-        for body in (copy.graph, *copy.functions):
-            for node in walk_nodes(body):
-                if not is_standard(node, versions) and function_key(node) not in functions:
-                    node.domain = _HIDDEN
-        for holder in (copy, *copy.functions):
-            holder.opset_import.add(domain=_HIDDEN, version=1)
+        for node in itertools.chain(walk_nodes(copy.graph), *map(walk_nodes, copy.functions)):
+            if not is_standard(node, versions) and function_key(node) not in functions:
+                node.domain = _HIDDEN
+        for imports in (copy.opset_import, *(function.opset_import for function in copy.functions)):
+            imports.add(domain=_HIDDEN, version=1)
     try:
         checker.check_model(copy)
     except checker.ValidationError as error:

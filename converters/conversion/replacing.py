@@ -140,7 +140,7 @@ class Replacer:
         used = [name in self._survey.read for name in node.output[:]]
         if not any(used) and any(node.output):  # a dead node is converted like any other
             used[next(index for index, name in enumerate(node.output) if name)] = True
-        named = [each and (name, each) for name, each in zip(node.input[:], inputs, strict=True)]
+        named = [None if each is None else (name, each) for name, each in zip(node.input[:], inputs, strict=True)]
         name = node.name or f"{node.op_type}_{next(self._unnamed)}"
         return Site(
             name, opset, named, UsedOutputs(used), self._find_op, lambda at: scope.stated(node.output[at]).dtype

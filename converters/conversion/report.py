@@ -39,7 +39,7 @@ class Finding:
 
     def __str__(self) -> str:
         nodes = "1 node:" if self.count == 1 else f"{self.count} nodes, such as"
-        return f"{self.origin_type} ({nodes} {self.example!r}): {self.reason}"
+        return f"{self.origin_type} ({nodes} {self.example!r}): {self.reason}".replace("\n", "\\n")
 
 
 @dataclass

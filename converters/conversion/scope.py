@@ -46,7 +46,7 @@ class Scope:
     ) -> None:
         """`passed` has the types that a body is given. Before IR version 4 no input overrides an initializer."""
         self.graph, self._survey = graph, survey
-        self.known = Known(outer and outer.known)
+        self.known: Known = Known(None if outer is None else outer.known)
         self._declared = {value.name: value for value in (*graph.value_info, *graph.output) if value.HasField("type")}
         self.nodes: list[NodeProto] = []
         self.is_changed = False

@@ -53,11 +53,14 @@ def _batch_normalization(op: Builder, node: OldNode) -> Sequence[Value]:
 
 
 def _clip(op: Builder, node: OldNode) -> Sequence[Value]:
-    return [op.Clip(node.inputs[0], **{name: _like(op, bound, node.inputs[0]) for name, bound in node.attrs.items()})]
+    x = node.inputs[0]
+    low, high = (_like(op, node.attrs[name], x) if name in node.attrs else None for name in ("min", "max"))
+    return [op.Clip(x, low, high)]
 
 
 def _dft(op: Builder, node: OldNode) -> Sequence[Value]:
-    return [op.DFT(*node.inputs, **{"axis": 1, **node.attrs})]
+    node.attrs.setdefault("axis", 1)
+    return _again(op, node)
 
 
 def _dropout(op: Builder, node: OldNode) -> Sequence[Value]:
@@ -125,14 +128,14 @@ def _unknown_change(op: Builder, node: OldNode) -> Sequence[Value]:
 
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
-# The opsets at which each op changed. Every other new version only accepts more than the one before.
+# The opsets at which each op changed or is deprecated. Every other new version only accepts more than the one before.
 _CHANGES: dict[str, tuple[Sequence[int], Upgrade]] = {
     "BatchNormalization": ((9, 14), _batch_normalization),
     "Clip": ((11,), _clip),
     "DFT": ((20,), _dft),
     "Dropout": ((12,), _dropout),
     "GridSample": ((20,), _again),
-    "GroupNormalization": ((21,), _group_normalization),
+    "GroupNormalization": ((19, 20, 21), _group_normalization),
     "Pad": ((11,), _pad),
     "ReduceSum": ((13,), _again),
     "Resize": ((13,), _resize),
@@ -144,7 +147,7 @@ _CHANGES: dict[str, tuple[Sequence[int], Upgrade]] = {
     "Squeeze": ((13,), _again),
     "TopK": ((10,), _again),
     "Unsqueeze": ((13,), _again),
-    "Upsample": ((13,), _resize),
+    "Upsample": ((9, 10, 13), _resize),
     **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), ((13,), _softmax)),
     **{f"Reduce{name}": ((18,), _again) for name in _REDUCTIONS},
 }

@@ -38,7 +38,7 @@ def expand(
 
 def lowest_opset(op_type: str) -> int:
     """The lowest opset at which the builder can write the op in some form."""
-    first = next(iter(versions(op_type)), None)
+    first: Any = next(iter(versions(op_type)), None)
     if first is None or op_type in _WRITTEN or first.has_function or first.has_context_dependent_function:
         return LOWEST_OPSET
     return max(LOWEST_OPSET, first.since_version)
@@ -154,6 +154,7 @@ _WRITTEN: dict[str, Callable[..., Value | tuple[Value, ...]]] = {
 def _from_function_body(
     op: "Builder", op_type: str, inputs: Sequence[Value | None], attrs: Mapping[str, Any], count: int
 ) -> list[Value]:
+    schema: Any  # onnx's stubs lack the function bodies
     schema, _, attributes = fit(op_type, op.opset, [each if each is None else each._facts for each in inputs], attrs)
     present = [each for each in inputs if each is not None]
     body = None

@@ -11,6 +11,7 @@ from custom_op.ir import TensorType
 from custom_op.standard import standard_op
 from onnx_plugin.builder import sizes
 from onnx_plugin.builder.facts import UNKNOWN, Facts, Type, as_dtype, facts_of, type_from_proto, type_to_proto
+from onnx_plugin.builder.schemas import versions
 
 _Input = tuple[Facts, bytes | None] | None
 
@@ -64,6 +65,8 @@ def _ask_onnx(schema: OpSchema, node: NodeProto, inputs: Sequence[_Input]) -> li
     named = {name: each for name, each in zip(node.input, inputs, strict=True) if each is not None}
     types = {name: type_to_proto(facts.type) for name, (facts, _) in named.items()}
     data = {name: TensorProto.FromString(tensor) for name, (_, tensor) in named.items() if tensor is not None}
+    if schema.name in ("GreaterOrEqual", "LessOrEqual"):
+        schema = versions(schema.name)[-1]  # their first version has no shape rule
     imports = [helper.make_opsetid(schema.domain, schema.since_version)]
     try:
         found = shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=imports)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from onnx import AttributeProto, defs, helper, numpy_helper
 from onnx.defs import OpSchema
@@ -87,7 +87,7 @@ def _fit_version(schema: OpSchema, inputs: Sequence[Facts | None], attrs: Mappin
 
 
 def _encode(schema: OpSchema, name: str, value: Any) -> AttributeProto:
-    kind = AttributeProto.AttributeType.Value(schema.attributes[name].type.name)
+    kind = cast(AttributeProto.AttributeType, int(cast(Any, schema.attributes[name].type)))
     if kind == AttributeProto.TENSOR:
         value = numpy_helper.from_array(value)
     elif kind == AttributeProto.STRING:

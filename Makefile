@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test test-slow test-vendor lint docs benchmarks peers
+
+demo: $(VENV)/installed
+	mkdir -p build/demo
+	$(BIN)/python samples/first_plugin/make_model.py build/demo/vendor.onnx
+	$(BIN)/onnx-plugin convert build/demo/vendor.onnx -o build/demo/standard.onnx \
+		--plugins samples/first_plugin/acme_plugin.py --require-verified --report build/demo/report.html
+
+test: $(VENV)/installed
+	$(BIN)/pytest -n auto --maxprocesses 8
+
+test-slow: peers
+	$(BIN)/pytest -n auto --maxprocesses 4 -m slow
+
+# In an environment of its own, since the vendors' packages bring their own pins.
+test-vendor:
+	$(PYTHON) -m venv .venv-vendor
+	.venv-vendor/bin/python -m pip install --quiet -e ".[test]"
+	sh tests/vendor/install.sh .venv-vendor/bin/python
+	.venv-vendor/bin/pytest -m vendor tests/vendor
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: $(VENV)/installed
+	$(BIN)/python docs/make_op_table.py docs/ops.md
+
+benchmarks: peers
+	$(BIN)/python -m benchmarks
+
+peers: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet -e ".[peers]"
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	touch $@

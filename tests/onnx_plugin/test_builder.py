@@ -1,0 +1,208 @@
+import operator
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from converters import OnnxPluginError, convert
+from converters.testing import NodeCase, Weight, isolated_registry  # noqa: F401
+from onnx_plugin import decomposition
+from tests.models import assert_same, converted, op_types, run
+
+pytestmark = pytest.mark.usefixtures("isolated_registry")
+
+RNG = np.random.default_rng(0)
+
+
+def floats(*shape, dtype=np.float32):
+    return RNG.normal(size=shape).astype(dtype)
+
+
+X, INTS = floats(2, 5), np.array([[-7, 7, -6, 1, 9]])
+
+
+def model_of(function, inputs, outputs=1, dynamic=False):
+    decomposition(source="Op", domain="acme")(function)
+    case = NodeCase("Op", inputs, outputs=outputs, domain="acme")
+    return case.model(13, dynamic=dynamic), case.feeds
+
+
+def computed(function, *inputs, opset=None, outputs=1, dynamic=False):
+    model, feeds = model_of(function, inputs, outputs, dynamic)
+    return run(converted(model, opset=opset), feeds)
+
+
+@pytest.mark.parametrize("apply", ["add", "sub", "mul", "floordiv", "mod", "lt", "le", "gt", "ge", "eq", "ne"])
+@pytest.mark.parametrize(("x", "number"), [(X, -0.75), (INTS, -3), (INTS.astype(np.int32), 7)])
+def test_operators_follow_numpy_on_either_side(apply, x, number):
+    apply = getattr(operator, apply)
+    results = computed(lambda op, x: (apply(x, number), apply(number, x)), x, outputs=2)
+    assert_same(results, [apply(x, number), apply(number, x)])
+
+
+AS_NUMPY = {
+    "divide": (lambda op, x: 2 / x + x / 4, lambda x: 2 / x + x / 4),
+    "array on the left": (lambda op, x: X.T @ -x, lambda x: X.T @ -x),
+    "power": (lambda op, x: x**2 + 2**x, lambda x: x**2 + 2**x),
+    "keyword slot": (lambda op, x: op.Clip(x, max=0.5), lambda x: np.minimum(x, 0.5)),
+    "two literals": (lambda op, x: op.Where(x > 0, 1, 0.5), lambda x: np.where(x > 0, 1, 0.5).astype(np.float32)),
+    "axes": (lambda op, x: op.ReduceMean(x, axes=[-1]) + op.ReduceSum(x, axes=1), lambda x: 1.2 * x.sum(1)[:, None]),
+    "mixed shape": (lambda op, x: op.Reshape(x, [x.dim(1), 1, x.dim(0)]), lambda x: x.reshape(5, 1, 2)),
+    "size arithmetic": (lambda op, x: op.Slice(x, 0, x.dim(-1) // 2, 1), lambda x: x[:, :2]),
+    "uneven split": (lambda op, x: op.Split(x, axis=1, num_outputs=2)[1], lambda x: x[:, 3:]),
+    "top k": (lambda op, x: op.TopK(x, 1)[1], lambda x: x.argmax(1)[:, None]),
+    "cast": (lambda op, x: x.to(TensorProto.FLOAT16).to(np.int32), lambda x: x.astype(np.float16).astype(np.int32)),
+    "filled": (lambda op, x: op.ConstantOfShape(op.dims(x, 1), value=2.0), lambda x: np.full(5, 2, np.float32)),
+    "the input itself": (lambda op, x: x, lambda x: x),
+    "a constant": (lambda op, x: op.Constant(value_floats=[1, 2]), lambda x: np.array([1, 2], np.float32)),
+    "loop": (
+        lambda op, x: op.Loop(3, None, x, body=lambda i, go, total: (go, total * x + i.to(x.dtype))),
+        lambda x: (x * x * x + 1) * x + 2,
+    ),
+    "if": (
+        lambda op, x: op.If(op.ReduceMax(x, keepdims=0) > 99, then_branch=lambda: x, else_branch=lambda: -x),
+        lambda x: -x,
+    ),
+    "scan": (
+        lambda op, x: op.Scan(np.zeros(5, np.float32), x, num_scan_inputs=1, body=lambda s, row: (s + row,) * 2)[1],
+        lambda x: x.cumsum(0),
+    ),
+}
+
+
+@pytest.mark.parametrize("opset", [13, 28])
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", AS_NUMPY)
+def test_one_spelling_serves_every_opset(name, dynamic, opset):
+    function, formula = AS_NUMPY[name]
+    assert_same(computed(function, X, opset=opset, dynamic=dynamic), [formula(X)])
+
+
+QKV = [floats(2, 4, 3, 8), floats(2, 2, 5, 8), floats(2, 2, 5, 8)]
+TABLES = [floats(9, 4), floats(9, 4), np.array([[0, 3, 8], [2, 1, 1]])]
+NEWER_OPS = [
+    NodeCase("Gelu", [X]),
+    NodeCase("Gelu", [X.astype(np.float16)], {"approximate": "tanh"}),
+    NodeCase("LayerNormalization", [floats(2, 3, 4), floats(3, 4), floats(3, 4)], {"axis": 1, "epsilon": 0.1}, 3),
+    NodeCase("LayerNormalization", [(300 * X).astype(np.float16), floats(5, dtype=np.float16)]),
+    NodeCase("RMSNormalization", [X + 3, floats(5)], {"epsilon": 0.1}),
+    NodeCase("GroupNormalization", [floats(2, 6, 3, 2), floats(6), floats(6)], {"num_groups": 3}),
+    NodeCase("RotaryEmbedding", [QKV[0], *TABLES]),
+    NodeCase("RotaryEmbedding", [floats(2, 3, 16), *TABLES], {"num_heads": 2, "interleaved": 1}),
+    NodeCase("RotaryEmbedding", [QKV[0], floats(2, 3, 2), floats(2, 3, 2)], {"rotary_embedding_dim": 4}),
+    NodeCase("Attention", QKV, {"scale": 0.3, "softcap": 1.0}),
+    NodeCase("Attention", [*QKV, floats(3, 5) > -1], {"is_causal": 1}),
+    NodeCase("Attention", [*QKV, floats(3, 7), floats(2, 2, 2, 8), floats(2, 2, 2, 8)], {"is_causal": 1}, 4),
+    NodeCase("Attention", [floats(2, 3, 16), floats(2, 5, 8), floats(2, 5, 8)], {"q_num_heads": 4, "kv_num_heads": 2}),
+    NodeCase("Trilu", [floats(2, 3, 4), np.array(1)]),
+    NodeCase("Trilu", [INTS.repeat(3, 0)], {"upper": 0}),
+    NodeCase("Shape", [QKV[0]], {"start": 1, "end": -1}),
+    NodeCase("CastLike", [X, INTS]),
+    NodeCase("HardSwish", [4 * X]),
+    NodeCase("Mish", [X]),
+    NodeCase("Swish", [X], {"alpha": 1.7}),
+]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("case", NEWER_OPS, ids=lambda case: case.op_type)
+def test_an_expansion_equals_the_native_op(case, dynamic):
+    native = NodeCase(case.op_type, case.inputs, case.attrs, case.outputs, domain="ai.onnx")
+    expected = run(native.model(24), native.feeds)
+
+    def function(op, *inputs):
+        return getattr(op, case.op_type)(*inputs, outputs=case.outputs, **case.attrs)
+
+    results = computed(function, *case.inputs, opset=13, outputs=case.outputs, dynamic=dynamic)
+    assert_same(results, expected, 2e-3 if expected[0].dtype == np.float16 else 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("function", "opset"),
+    [
+        (lambda op, x: op.Gelu(x), 13),
+        (lambda op, x: op.Reshape(x, [1, -1], allowzero=0), 13),
+        (lambda op, x: op.Reshape(x, [1, -1], allowzero=1), 14),
+        (lambda op, x: x.to(np.int8) + 1, 14),
+        (lambda op, x: op.GridSample(op.Unsqueeze(x, [0, 1]), floats(1, 1, 1, 2), mode="linear"), 16),
+        (lambda op, x: op.ScatterND(x, [[0]], floats(1, 5), reduction="max"), 18),
+        (lambda op, x: op.ReduceMax(x, op.ArgMax(op.Reshape(x * 0, [-1]))), 18),
+        (lambda op, x: op.require_opset(21) or -x, 21),
+    ],
+)
+def test_the_opset_rises_to_the_lowest_that_serves(function, opset):
+    model, feeds = model_of(function, [X])
+    result = convert(model)
+    assert result.report.opset == opset
+    assert len(run(result.model, feeds)) == 1
+    if opset > 13:
+        with pytest.raises(OnnxPluginError, match=f"needs opset {opset}"):
+            convert(model, opset=13)
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "message"),
+    [
+        (lambda op, x: op.Reul(x), X, "no op 'Reul'.*'Relu'"),
+        (lambda op, x: op.Softmax(x, axes=1), X, "no attribute 'axes'"),
+        (lambda op, x: op.Softmax(x, axis=0.5), X, "'axis' of Softmax must be int"),
+        (lambda op, x: op.Gelu(x, aproximate="tanh"), X, "no attribute 'aproximate'"),
+        (lambda op, x: op.Transpose(x, perm=[x.to(np.int64), 0]), X, "known only at run time"),
+        (lambda op, x: op.Relu(x, x), X, "ports for 1 input"),
+        (lambda op, x: op.Add(x), X, "requires the input 'B'"),
+        (lambda op, x: op.Clip(x, 0, min=1), X, "both by position and by name"),
+        (lambda op, x: op.Sqrt(x), INTS, "is int64, but it accepts"),
+        (lambda op, x: x + x.to(np.float16), X, "same dtype"),
+        (lambda op, x: x @ x, X, "MatMul does not fit its inputs"),
+        (lambda op, x: x if x > 0 else -x, X, "no truth value"),
+        (lambda op, x: x / 2, INTS, "use `//`"),
+        (lambda op, x: x * 0.5, INTS, "0.5 would become 0"),
+        (lambda op, x: x**0.5, INTS, "0.5 would become 0"),
+        (lambda op, x: x + 300, INTS.astype(np.int8), "300 would become"),
+        (lambda op, x: x + -1, INTS.astype(np.uint64), "-1 would become"),
+        (lambda op, x: x + 1e-12, X.astype(np.float16), "1e-12 would become 0"),
+        (lambda op, x: op.Where(x > 0, x, -1e9), X.astype(np.float16), "would become -inf"),
+        (lambda op, x: x.dim(2), X, "axis 2 is out of range"),
+        (lambda op, x: op.custom.Nothing(x), X, "no custom op 'Nothing'"),
+        (lambda op, x: op.Loop(3, None, x, body=lambda i, go, y: (go, i)), X, "must return"),
+        (lambda op, x: 3, X, "must return a Value"),
+        (lambda op, x: None, X, "output 0 .* is used"),
+    ],
+)
+def test_a_mistake_is_reported_on_the_authors_line(function, x, message):
+    model, _ = model_of(function, [x])
+    with pytest.raises(OnnxPluginError, match=f"'Op'.*test_builder.py:{function.__code__.co_firstlineno}.*{message}"):
+        convert(model)
+
+
+def test_values_tell_what_is_known():
+    seen = {}
+
+    def function(op, x, weight, default, absent=None):
+        seen.update(x=(x.dtype, x.shape, x.constant), weight=weight.constant.tolist(), default=default.constant)
+        seen.update(absent=absent, used=op.used_outputs, size=weight.dim(0))
+        return x + op.Reshape(x, [x.dim(0), x.dim(1)]), None, x
+
+    model, _ = model_of(function, [X, Weight(np.array([4, 2])), Weight(X)], [True, False], dynamic=True)
+    model.graph.input.append(helper.make_tensor_value_info("x2", TensorProto.FLOAT, X.shape))
+    result = converted(model)
+    assert seen == {
+        "x": (np.float32, ("x0_0", "x0_1"), None),
+        "weight": [4, 2],
+        "default": None,
+        "absent": None,
+        "used": (True, False),
+        "size": 2,
+    }
+    assert [dim.dim_param for dim in result.graph.output[0].type.tensor_type.shape.dim] == ["x0_0", "x0_1"]
+    assert op_types(result).count("Shape") == 1
+
+
+def test_packed_bytes_are_reinterpreted():
+    def function(op, packed):
+        op.require_opset(21)
+        return op.DequantizeLinear(op.reinterpret(packed, TensorProto.UINT4, [4]), 0.5)
+
+    result = converted(model_of(function, [Weight(np.array([0x21, 0xF3], np.uint8))])[0])
+    assert run(result, {})[0].tolist() == [0.5, 1, 1.5, 7.5]
+    assert [numpy_helper.to_array(each).size for each in result.graph.initializer] == [4, 1]
