@@ -34,10 +34,11 @@ def conclude(original: Original, whole: Whole, trials: Sequence[Trial]) -> Verif
     for result in nodes:
         if mismatch is whole.mismatch and mismatch and (result.node, result.plugin) == (mismatch.node, mismatch.plugin):
             result.status, result.reason = "failed", None
-    used = {check.strongest for check in checks if check.verdict} or ({ONNXRUNTIME} if whole.compared else set())
+    used = {check.strongest for check in checks if check.verdict} | {mismatch and mismatch.oracle}
+    used |= {ONNXRUNTIME} if whole.compared else set()
     verification = Verification(
         "failed",
-        oracle=next((name for name in reversed(STRONGEST_FIRST) if name in used), mismatch and mismatch.oracle),
+        oracle=next((name for name in reversed(STRONGEST_FIRST) if name in used), None),
         first_mismatch=mismatch,
         nodes=nodes,
         end_to_end=whole.result,
