@@ -39,9 +39,11 @@ def fast_gelu(op: Builder, x: Value, bias: Value | None = None) -> Value:
 
 
 @hints(source="FastGelu", domain=ANY_DOMAIN).tolerance
-def _rounded_constants(outputs: Any, x: np.ndarray) -> Tolerance | None:
+def _rounded_constants(outputs: Any, x: np.ndarray, bias: np.ndarray | None) -> Tolerance | None:
+    if x.dtype != np.float64:
+        return None
     reason = "onnxruntime has the formula's constants only to float32's precision"
-    return Tolerance(reason, rtol=2e-7) if x.dtype == np.float64 else None
+    return Tolerance(reason, atol=2e-7 * np.nan_to_num(np.abs(x if bias is None else x + bias)))
 
 
 @decomposition(source="QuickGelu", domain=ANY_DOMAIN)

@@ -31,7 +31,7 @@ def _channels_first(op: Builder, x: Value, channels: int | Value) -> Value:
 
 def _channels_last(op: Builder, x: Value, like: Value) -> Value:
     x = op.Transpose(x, perm=[0, 2, 1])
-    return x if like.rank == 3 else op.Reshape(x, [0, 0, op.dims(like, 2)])
+    return x if len(like.shape or ()) == 3 else op.Reshape(x, [0, 0, op.dims(like, 2)])
 
 
 @decomposition(

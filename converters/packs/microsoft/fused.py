@@ -57,7 +57,9 @@ def _arrange(op: Builder, x: Value, transpose: int, transpose_batch: int) -> Val
     return op.Transpose(x, perm=[*perm[:-2], perm[-1], perm[-2]] if transpose else perm)
 
 
-@decomposition(source=("FusedMatMul", "TransposeMatMul"), domain=ANY_DOMAIN)
+@decomposition(
+    source=("FusedMatMul", "TransposeMatMul"), domain=ANY_DOMAIN, declines="`transA` on a matrix times a vector"
+)
 def fused_matmul(
     op: Builder,
     a: Value,
@@ -70,6 +72,8 @@ def fused_matmul(
     transBatchB: int = 0,
 ) -> Value:
     """A scaled matrix product of optionally transposed inputs."""
+    if transA and len(b.shape or ()) == 1 and a.rank > 1:
+        raise Decline("with transA and a vector for B, onnxruntime's kernel reads A as if it were not transposed")
     a, b = _arrange(op, a, transA, transBatchA), _arrange(op, b, transB, transBatchB)
     # The scale is often what keeps attention scores within float16's range.
     return a @ b if alpha == 1 else (widen(a) @ widen(b) * alpha).to(a.dtype)

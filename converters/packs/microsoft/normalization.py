@@ -44,13 +44,10 @@ def _saved(statistic: Value, stash_type: int) -> Value:
     return statistic.to(np.float32 if stash_type == 1 else np.float64)
 
 
-def _same_dtype(x: Value, scale: Value) -> bool:
-    """Whether the standard ops serve. onnxruntime lets the scale have a dtype of its own, which the result takes."""
-    return str(x.dtype) == str(scale.dtype) != "float64"  # The standard ops round their statistics to float32.
-
-
-def _working_dtype(x: Value, scale: Value) -> type:
-    return np.float64 if "float64" in (str(x.dtype), str(scale.dtype)) else np.float32
+def _working_dtype(x: Value, scale: Value) -> str:
+    """onnxruntime lets the scale have a dtype of its own, which the result takes. The standard ops get just one."""
+    names = {str(x.dtype), str(scale.dtype)}
+    return "float64" if "float64" in names else "float16" if names == {"float16"} else "float32"
 
 
 def parse_layer_normalization(node: OnnxNode, target: Operator) -> None:
@@ -68,13 +65,13 @@ def layer_normalization(source: Operator) -> Graph:
     x, scale = op.create_inputs(2)
     bias = op.create_input(2) if source.get_attr("has_bias") else None
     axis, epsilon, stash_type = map(source.get_attr, ("axis", "epsilon", "stash_type"))
-    saves = any(op.used_outputs[1:])
-    if _same_dtype(x, scale) and not saves:
-        return op.build_and_reset([op.LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon)])
-    wide = _working_dtype(x, scale)
-    mean, inverse = moments(op, x.to(wide), _trailing_axes(x, axis), epsilon)
-    y = (x.to(wide) - mean) * inverse * scale.to(wide)
-    y = (y if bias is None else y + bias.to(wide)).to(scale.dtype)
+    dtype, saves, working = scale.dtype, any(op.used_outputs[1:]), _working_dtype(x, scale)
+    x, scale, bias = x.to(working), scale.to(working), None if bias is None else bias.to(working)
+    if working != "float64" and not saves:  # The standard op would round float64 statistics to float32.
+        return op.build_and_reset([op.LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon).to(dtype)])
+    mean, inverse = moments(op, widen(x), _trailing_axes(x, axis), epsilon)
+    y = (widen(x) - mean) * inverse * widen(scale)
+    y = (y if bias is None else y + widen(bias)).to(dtype)
     return op.build_and_reset([y, _saved(mean, stash_type), _saved(inverse, stash_type)] if saves else [y])
 
 
@@ -89,13 +86,13 @@ def simplified_layer_normalization(
     op: Builder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Outputs:
     """RMS normalization."""
-    axes, saves = _trailing_axes(x, axis), op.used_outputs[1]
+    dtype, saves, working = scale.dtype, op.used_outputs[1], _working_dtype(x, scale)
+    x, scale, axes = x.to(working), scale.to(working), _trailing_axes(x, axis)
     # The standard op's scale may not vary along the axes that are not normalized.
-    if _same_dtype(x, scale) and not saves and scale.shape is not None and scale.rank <= len(axes):
-        return (op.RMSNormalization(x, scale, axis=axis, epsilon=epsilon),)
-    wide = _working_dtype(x, scale)
-    inverse = inverse_rms(op, x.to(wide), axes, epsilon)
-    return (x.to(wide) * inverse * scale.to(wide)).to(scale.dtype), _saved(inverse, stash_type) if saves else None
+    if working != "float64" and not saves and scale.shape is not None and scale.rank <= len(axes):
+        return (op.RMSNormalization(x, scale, axis=axis, epsilon=epsilon).to(dtype),)
+    inverse = inverse_rms(op, widen(x), axes, epsilon)
+    return (widen(x) * inverse * widen(scale)).to(dtype), _saved(inverse, stash_type) if saves else None
 
 
 def _residual_sum(op: Builder, x: Value, skip: Value, bias: Value | None) -> Value:

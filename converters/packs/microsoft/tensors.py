@@ -4,12 +4,13 @@ import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN, MICROSOFT
 from converters.packs.steps import scalar
-from onnx_plugin import Builder, Decline, Feed, OnnxNode, Operator, Value, decomposition, hints, onnx_plugin
+from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
 
-@onnx_plugin(source="SampleOp", domain=MICROSOFT, opsets=[1], target="ai.onnx::Identity").parse_node
-def parse_sample_op(node: OnnxNode, target: Operator) -> None:
+@decomposition(source="SampleOp", domain=ANY_DOMAIN)
+def sample_op(op: Builder, x: Value) -> Value:
     """The input, unchanged."""
+    return op.Identity(x)
 
 
 @decomposition(source="ExpandDims", domain=ANY_DOMAIN)

@@ -1,3 +1,7 @@
+import numpy as np
+import pytest
+
+from converters import Session, convert
 from converters.testing import NodeCase
 from tests.converters.packs.microsoft.drawing import Strategies
 
@@ -29,10 +33,19 @@ def quick_gelu(d):
     return NodeCase("QuickGelu", inputs(d, bias=False), {"alpha": d.one(None, 1.0, 0.5, -2.0)})
 
 
-@nodes.add()
+@nodes.add(dtypes=("float32", "float16", "bfloat16"))
 def scaled_silu(d):
     scale = d.maybe(d.weight(dtype=d.one("float32", "float16")))
     return NodeCase("ScaledSiLU", [d.tensor(*d.shape(0, 3)), scale], {"alpha": d.one(None, 0.25, -3.0)})
 
 
 test_matches_the_oracle = nodes.property()
+
+
+@pytest.mark.parametrize(
+    ("attrs", "expected"), [({}, [-0.15865525, 1.95449974]), ({"approximate": "tanh"}, [-0.15880801, 1.95459769])]
+)
+def test_gelu_in_the_default_domain_before_opset_20(attrs, expected):
+    case = NodeCase("Gelu", [np.float32([-1, 2])], attrs, domain="")
+    np.testing.assert_allclose(Session(convert(case.model(19)).model).run(None, case.feeds)[0], expected, rtol=2e-6)
+    assert not convert(case.model(20)).report.converted

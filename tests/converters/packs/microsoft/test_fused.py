@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from converters import convert, verify
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
+from converters.testing.checks import shared_runtime
 from tests.converters.packs.microsoft.drawing import Strategies
 
 nodes = Strategies()
@@ -31,7 +33,8 @@ def product(d, op_type, batch_transposes):
         if attrs.get(f"transBatch{side}"):
             return d.tensor(rows, *batch, columns)
         whole = (*batch, rows, columns)
-        return d.weight(*whole if "transBatchA" in attrs else d.one(whole, (rows, columns), (k,)))
+        vector = (k,) if side == "A" or not attrs["transA"] else whole
+        return d.weight(*whole if "transBatchA" in attrs else d.one(whole, (rows, columns), vector))
 
     return NodeCase(op_type, [operand("A", m, k), operand("B", k, n)], attrs)
 
@@ -99,3 +102,15 @@ def test_every_conv_activation_comes_after_the_sum(activation, parameters):
 )
 def test_declines(op_type, rank, attrs, reason):
     check_declines(NodeCase(op_type, [normal(*[2] * rank)] * 2, attrs), match=reason)
+
+
+def test_declines_the_transposed_matrix_times_vector_that_the_kernel_gets_wrong():
+    check_declines(NodeCase("FusedMatMul", [normal(2, 3), normal(2)], {"transA": 1}), match="not transposed")
+
+
+@pytest.mark.parametrize(("transpose", "batch"), [(1, 0), (0, 1), (1, 1)])
+def test_an_input_of_unknown_rank_is_transposed_too(transpose, batch):
+    case = NodeCase("FusedMatMul", [normal(3, 3, 3, 3)] * 2, {"transB": transpose, "transBatchB": batch})
+    model = case.model()
+    model.graph.input[1].type.tensor_type.ClearField("shape")
+    assert verify(model, convert(model), inputs=case.feeds, runtime=shared_runtime()).status == "passed"

@@ -13,7 +13,7 @@ def gated_add(d):
     return NodeCase("GatedAdd", [d.tensor(*shape), d.tensor(*shape), d.tensor(*shape[:-1], 1)])
 
 
-@nodes.add()
+@nodes.add(dtypes=("float32", "float16", "bfloat16"))
 def gated_rms_norm(d):
     size = d.size(2, 5)
     shape = (*d.shape(0, 2), size * d.size(1, 3))
@@ -28,21 +28,21 @@ def streams(d):
     return x, lead, branches, hidden, {"num_branches": branches if flat else None}, d.one("float32", "float16")
 
 
-@nodes.add()
+@nodes.add(dtypes=("float32", "float16", "bfloat16"))
 def branchwise_rms_norm(d):
     x, _, branches, hidden, attrs, dtype = streams(d)
     scale = d.weight(*d.one((hidden,), (branches, hidden), (branches * hidden,)), dtype=dtype)
     return NodeCase("BranchwiseRMSNorm", [x, d.maybe(scale)], attrs | {"epsilon": d.maybe(0.1)})
 
 
-@nodes.add()
+@nodes.add(dtypes=("float32", "float16", "bfloat16"))
 def hyper_connection_pre_mix(d):
     x, lead, branches, hidden, attrs, dtype = streams(d)
     gate = d.tensor(*lead, *d.one((branches,), (branches, 1), (branches, hidden), x.shape[len(lead) :]), dtype=dtype)
     return NodeCase("HyperConnectionPreMix", [x, gate], attrs | {"reduction_scale": d.maybe(0.3)})
 
 
-@nodes.add()
+@nodes.add(dtypes=("float32", "float16", "bfloat16"))
 def hyper_connection_post_mix(d):
     x, lead, branches, hidden, attrs, dtype = streams(d)
     gate = d.tensor(*lead, *d.one((branches,), (branches, 1), (branches, hidden)), dtype=dtype)
@@ -58,7 +58,7 @@ def engram_gate(d):
     return NodeCase("EngramGate", inputs, {"epsilon": d.maybe(0.1)}, 1 + normed)
 
 
-@nodes.add()
+@nodes.add(dtypes=("float32", "float16", "bfloat16"))
 def moe_group_router(d):
     groups, per_group = d.shape(2)
     experts = groups * per_group
@@ -73,7 +73,7 @@ def moe_group_router(d):
     return NodeCase("MoEGroupRouter", inputs, attrs)
 
 
-@nodes.add()
+@nodes.add(dtypes=("float32", "float16", "bfloat16"))
 def moe_router_scores(d):
     rows, experts = d.shape(2)
     projection = d.maybe(d.weight(experts, 256, low=-0.1, high=0.1))

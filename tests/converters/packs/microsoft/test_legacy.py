@@ -1,6 +1,8 @@
 import numpy as np
+import onnxruntime
 import pytest
 
+from converters.catalog import Catalog
 from converters.testing import NodeCase, check_declines
 from tests.converters.packs.microsoft.drawing import NEWEST, Strategies
 
@@ -75,3 +77,24 @@ test_matches_the_oracle = nodes.property()
 @pytest.mark.parametrize("attrs", [{"border": [1, 1]}, {"border": [0, 0, -1, 0]}, {"border": [0] * 4, "scale": [1]}])
 def test_crop_declines_a_malformed_window(attrs):
     check_declines(old("Crop", np.ones((1, 1, 4, 4), np.float32), **attrs), match="four borders")
+
+
+IMAGE = np.random.default_rng(0).standard_normal((2, 3, 5, 6), np.float32)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *(old(name, IMAGE, alpha=1.5, beta=-0.25) for name in ("Affine", "ScaledTanh", "ParametricSoftplus")),
+        old("Scale", IMAGE, scale=0.3),
+        old("ImageScaler", IMAGE, scale=0.5, bias=[1.0, 2.0, 3.0]),
+        old("Crop", IMAGE, border=[1, 2, 3, 0]),
+        old("Crop", IMAGE, border=[1, 2, 0, 0], scale=[2, 4]),
+        old("DynamicSlice", IMAGE, np.array([1, -4]), np.array([99, -1]), np.array([3, 2])),
+    ],
+    ids=lambda case: case.op_type,
+)
+def test_the_references_match_onnxruntime_at_opset_9(case):
+    [expected] = onnxruntime.InferenceSession(case.model(9).SerializeToString()).run(None, case.feeds)
+    [actual] = Catalog().reference(f"ai.onnx::13::{case.op_type}").run(case.arrays, case.attrs)
+    np.testing.assert_allclose(actual, expected, atol=1e-6, strict=True)

@@ -14,9 +14,10 @@ def standalone(d, op_type, statistics):
     shape = d.shape(1, 4, min_size=2)
     axis = d.size(-len(shape), len(shape) - 1)
     scale_shape = d.one(shape[axis:], shape[-1:], shape, (1,))
-    scale_dtype = d.dtype if d.dtype == "float64" else d.one(d.dtype, "float32", "float16")
-    if scale_dtype != d.dtype:  # onnxruntime then runs the schema's function body, which cannot broadcast.
-        scale_shape = shape[axis:]
+    scale_dtype = d.dtype if d.dtype in ("float64", "bfloat16") else d.one(d.dtype, "float32", "float16")
+    if scale_dtype != d.dtype:
+        # onnxruntime then runs the schema's function body, which cannot broadcast and at axis 0 saves scalars.
+        scale_shape, statistics = shape[axis:], statistics if axis else 0
     inputs = [d.tensor(*shape), d.weight(*scale_shape, dtype=scale_dtype)]
     if op_type == "LayerNormalization":
         inputs.append(d.maybe(d.weight(*scale_shape, dtype=scale_dtype)))
@@ -24,12 +25,12 @@ def standalone(d, op_type, statistics):
     return NodeCase(op_type, inputs, attrs, d.one(1, 1 + statistics), domain="")
 
 
-@nodes.add(dtypes=("float32", "float16", "float64"), opsets=(13, 16))
+@nodes.add(dtypes=("float32", "float16", "bfloat16", "float64"), opsets=(13, 16))
 def layer_normalization(d):
     return standalone(d, "LayerNormalization", 2)
 
 
-@nodes.add(dtypes=("float32", "float16", "float64"))
+@nodes.add(dtypes=("float32", "float16", "bfloat16", "float64"))
 def simplified_layer_normalization(d):
     return standalone(d, "SimplifiedLayerNormalization", 1)
 
@@ -43,12 +44,12 @@ def with_skip(d, op_type, optional):
     return NodeCase(op_type, inputs, {"epsilon": d.one(*EPSILONS)}, outputs)
 
 
-@nodes.add()
+@nodes.add(dtypes=("float32", "float16", "bfloat16"))
 def skip_layer_normalization(d):
     return with_skip(d, "SkipLayerNormalization", 2)
 
 
-@nodes.add()
+@nodes.add(dtypes=("float32", "float16", "bfloat16"))
 def skip_simplified_layer_normalization(d):
     return with_skip(d, "SkipSimplifiedLayerNormalization", 1)
 
