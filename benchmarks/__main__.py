@@ -1,6 +1,7 @@
 """Measures whole processes, each beside its peer, and says which targets hold."""
 
 import argparse
+import compileall
 import os
 import platform
 import sys
@@ -29,6 +30,9 @@ def main() -> int:
     if options.scale <= 0 or options.repeat < 1:
         parser.error("--scale and --repeat must be positive")
 
+    # An installed package has its bytecode, as the peers do; a checkout may not.
+    for package in ("converters", "custom_op", "onnx_plugin"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=2)
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     print(f"scale {options.scale:g}, median of {options.repeat}")
     failed = False

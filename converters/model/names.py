@@ -1,8 +1,19 @@
-"""How nodes are named in messages and reports."""
+"""Names: how nodes are called in messages and reports, and which names are refused."""
+
+from collections.abc import Collection
 
 from onnx import NodeProto
+
+from custom_op.errors import InputError
 
 
 def node_label(node: NodeProto) -> str:
     """The node's name, or for a nameless one its op type and first output."""
     return node.name or f"{node.op_type}_{next(filter(None, node.output), '')}"
+
+
+def require_text(names: Collection[object]) -> None:
+    """Refuses a name that is not UTF-8. protobuf hands one out as bytes, and takes it back in no form."""
+    if bytes in set(map(type, names)):
+        name = next(name for name in names if isinstance(name, bytes))
+        raise InputError(f"the model is corrupt, or was written in another encoding: the name {name!r} is not UTF-8")

@@ -6,7 +6,7 @@ from collections import Counter
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from converters.model.limits import check_nesting
-from converters.model.names import node_label
+from converters.model.names import node_label, require_text
 from converters.model.scopes import initializer_names, subgraphs
 from custom_op.errors import InputError
 
@@ -17,11 +17,14 @@ _Reads = dict[str, NodeProto | None]
 def sort_nodes(proto: ModelProto) -> bool:
     """Sorts the graph, its subgraphs and the local functions in place, and says whether any node moved.
 
-    Nodes that are free to keep their order do. A cycle, an undefined value or one defined twice is an `InputError`.
+    Nodes that are free to keep their order do. A cycle, an undefined value or one defined twice is an `InputError`,
+    and so is a name that is not UTF-8.
     """
+    require_text([entry.domain for entry in proto.opset_import])
     sorter = _Sorter()
     _refuse_undefined(sorter.graph(proto.graph, 0), "")
     for function in proto.functions:
+        require_text([function.name, function.domain, *(entry.domain for entry in function.opset_import)])
         _refuse_repeats(function.input[:], f"input of function '{function.name}'")
         free = sorter.body(function, function.input[:], function.output[:], 0)
         _refuse_undefined(free, f" in function '{function.name}'")
@@ -58,11 +61,14 @@ class _Sorter:
         producers = dict.fromkeys(["", *given], -1)
         early: _Reads = {}
         captured: dict[int, _Reads] = {}
+        words = [value.name for value in body.value_info]
         for index, node in enumerate(body.node):
+            words += (node.name, node.op_type, node.domain)
             for name in node.input[:]:
                 if name not in producers:
                     early.setdefault(name, node)
-            if node.attribute:
+            if attributes := node.attribute:
+                words += [attribute.name for attribute in attributes[:]]
                 for subgraph in subgraphs(node):
                     for name, reader in self.graph(subgraph, depth + 1).items():
                         captured.setdefault(index, {})[name] = reader
@@ -75,6 +81,7 @@ class _Sorter:
                     first = producers[name]
                     other = "an input or initializer" if first < 0 else f"node '{node_label(body.node[first])}'"
                     raise InputError(f"value '{name}' is defined twice: by {other} and by node '{node_label(node)}'")
+        require_text([*words, *producers])
         if any(name in producers for name in early):
             _reorder(body, producers, captured)
             self.changed = True

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from converters.model import read_model, stage
+from converters.model import read_model, stage, walk_tensors
 
 SIZE = 1024
 
@@ -61,6 +61,17 @@ def full_model():
     )
     indices = numpy_helper.from_array(np.array([1, 5]), "indices")
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(weight("sparse", 9, 2), indices, [SIZE]))
+    return model
+
+
+def shrunk(model, size):
+    """The model with its large tensors cut short, so that random damage mostly hits its structure."""
+    for tensor in walk_tensors(model):
+        if tensor.dims[:] > [8]:
+            tensor.dims[:] = [size]
+            del tensor.float_data[size:], tensor.double_data[size:]
+            if tensor.raw_data:
+                tensor.raw_data = tensor.raw_data[: 4 * size]
     return model
 
 

@@ -88,6 +88,13 @@ def test_graphs_without_an_order(body, cause):
         sort_nodes(_model(f"g (float x) => (float y) {body}"))
 
 
+@pytest.mark.parametrize("word", [b"value", b"label", b"Thing", b"vendor", b"slope"])
+def test_names_must_be_utf8(word):
+    model = _model("g (float x) => (float y) { [label] value = vendor.Thing <slope = 1> (x)  y = Neg(value) }")
+    with pytest.raises(InputError, match="not UTF-8"):
+        sort_nodes(onnx.ModelProto.FromString(model.SerializeToString().replace(word, b"\xe9" + word[1:])))
+
+
 @pytest.mark.slow
 def test_onnx_node_cases_are_accepted_unchanged():
     from onnx.backend.test.case.node import collect_testcases

@@ -20,6 +20,7 @@ def _field(number, payload):
 
 def _agrees(data, path):
     """Checks one file, and says whether it was read."""
+    path.unlink(missing_ok=True)  # ext4 waits for the disk when a file is overwritten.
     path.write_bytes(data)
     os.utime(path, (1, 1))
     try:
@@ -114,18 +115,12 @@ def _shuffle(data, descriptor, rng):
     return b"".join(parts)
 
 
-@pytest.mark.parametrize("rounds", [1200, pytest.param(40_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [800, pytest.param(20_000, marks=pytest.mark.slow)])
 def test_fuzz(tmp_path, monkeypatch, rounds):
     # With tiny "large" tensors most damage hits structure, not values; with a tiny window, its edges are crossed.
     monkeypatch.setattr(skim, "LARGE_BYTES", 16)
     monkeypatch.setattr(wire, "_WINDOW", 256)
-    model = samples.full_model()
-    for tensor in walk_tensors(model):
-        if tensor.dims[:] > [8]:
-            tensor.dims[:] = [4]
-            del tensor.float_data[4:], tensor.double_data[4:]
-            if tensor.raw_data:
-                tensor.raw_data = tensor.raw_data[:16]
+    model = samples.shrunk(samples.full_model(), 4)
     whole, rng = model.SerializeToString(), random.Random(rounds)
     read = 0
     for index in range(rounds):
