@@ -86,6 +86,15 @@ def _quantized_cache(
     return [weighted, code, None, weighted][: len(outputs)]
 
 
+@valid_caches.linear_gate.tolerance
+def _linear_gate(outputs: Outputs, a: Array, dt_bias: Array, decay_scale: Array) -> list[Tolerance | None] | None:
+    lost = np.abs(decay_scale) * 2.0**-23
+    if outputs[0] is None or np.abs(outputs[0].astype(np.float32)).max(initial=0) > 2**20 * lost.max(initial=0):
+        return None
+    reason = "the kernel's softplus adds 1 before the logarithm, and so loses the digits of a small result"
+    return [Tolerance(reason, atol=lost), None][: len(outputs)]
+
+
 @valid_caches.grouped.defined
 def _grouped(
     outputs: Outputs, *inputs: Any, local_window_size: int = -1, sliding_window_cache: int = 0

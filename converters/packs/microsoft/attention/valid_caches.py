@@ -10,6 +10,7 @@ from onnx_plugin import Feed, hints
 grouped = hints(source="GroupQueryAttention", domain=ANY_DOMAIN)
 sparse = hints(source="SparseAttention", domain=ANY_DOMAIN)
 linear = hints(source="LinearAttention", domain=MICROSOFT)
+linear_gate = hints(source="LinearAttentionGate", domain=ANY_DOMAIN)
 delta_net = hints(source="GatedDeltaNet", domain=ANY_DOMAIN)
 
 
@@ -59,6 +60,13 @@ def _grouped(
     limit = fit_angles(cos_cache, sin_cache, total, _angle_width(cos_cache, head))
     if limit is not None and total > limit:
         total = max(min(rows, limit), queries)
+    fit_bias(attention_bias, batch, num_heads, queries, total)
+    if (
+        not only_prompt
+        and queries <= (columns := size(attention_bias, 3) or 0)
+        and (columns <= rows or sliding_window_cache)
+    ):
+        total = columns  # a bias of fixed size says how full the buffer is
     total = total if total_length.constant is None else int(total_length.constant.item())
     shortest = 1 if total == queries and not sliding_window_cache else queries
     lengths = _lengths(rng, batch, shortest, total)
@@ -75,7 +83,6 @@ def _grouped(
     if position_ids is not None:
         fit(position_ids, batch, queries)
         position_ids.between(0, max((limit or total) - queries, 0))
-    fit_bias(attention_bias, batch, num_heads, queries, total)
     fit(head_sink, num_heads)
     for scale in (k_scale, v_scale):
         if scale is not None:
@@ -179,6 +186,14 @@ def _linear(
         fit(x, size(query, 0), size(query, 1), None)
     fit(past_state, size(query, 0), kv_num_heads, head, value_head)
     _keep_stable(key, head, decay, beta)
+
+
+@linear_gate.inputs
+def _linear_gate(rng: Generator, a: Feed, dt_bias: Feed, decay_scale: Feed, b: Feed | None) -> None:
+    for per_head in (dt_bias, decay_scale):
+        fit(per_head, size(a, 2))
+    fit(b, *(a.shape or ()))
+    decay_scale.between(-2, -0.1)
 
 
 @delta_net.inputs

@@ -143,12 +143,14 @@ def _multi_head(
     if past_length is not None:
         room = max(rows - (added or 1), 0)
         past = int(rng.integers(min(room, 1), room, endpoint=True))
-        _fit_one(past_length, past)
-        if shared and added and past_length.constant is not None:
-            past = int(past_length.constant.item())
-    keys = added and past + added
+        past = past if past_length.constant is None else int(past_length.constant.item())
+    keys = added and added + (past if past_key is not None else 0)
     fit_mask(rng, mask, batch, queries, keys)
     fit_bias(attention_bias, batch, num_heads, queries, keys)
+    if past_length is not None:
+        # A mask or bias of fixed size says how full the buffer is.
+        columns = size(attention_bias, 3) or (size(mask, -1) if rank(mask) != 1 else None)
+        _fit_one(past_length, columns - added if shared and columns and added else past)
     if cache_indirection is not None and batch:
         groups = size(cache_indirection, 0) or 1
         fit(cache_indirection, groups if batch % groups == 0 else 1, None, rows or None)

@@ -29,7 +29,16 @@ def check_without_ranks(case, *slots):
     for each in model.graph.input:
         if int(each.name[1:]) in slots:
             each.type.tensor_type.ClearField("shape")
-    verification = verify(model, convert(model), inputs=case.feeds, runtime=shared_runtime())
+    _check_verified(verify(model, convert(model), inputs=case.feeds, runtime=shared_runtime()))
+
+
+def check_generated_inputs(case):
+    """The pack's hints alone must lead to inputs that the op accepts."""
+    model = case.model()
+    _check_verified(verify(model, convert(model), runtime=shared_runtime()))
+
+
+def _check_verified(verification):
     assert verification.first_mismatch is None
     assert all(reason.endswith(TRIVIAL) for reason in verification.reasons)
 
