@@ -4,11 +4,14 @@ import numpy as np
 
 from converters.packs.ascend import DOMAINS
 from converters.packs.ascend.conventions import optional
-from converters.packs.microsoft.normalization import inverse_rms, moments
 from converters.packs.steps import widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
 Outputs = tuple[Value | None, ...]
+
+
+def _inverse_rms(op: Builder, x: Value, axes: list[int], epsilon: float) -> Value:
+    return op.Reciprocal(op.Sqrt(op.ReduceMean(x * x, axes=axes) + epsilon))
 
 
 @decomposition(source="NPURmsNorm", domain=DOMAINS)
@@ -20,7 +23,7 @@ def rms_norm(op: Builder, x: Value, second: Value, third: Value | None = None, *
     gamma = second.to(wide.dtype)
     if not any(op.used_outputs[1:2]):
         return op.RMSNormalization(wide, gamma, axis=-gamma.rank, epsilon=epsilon).to(x.dtype), None
-    inverse = inverse_rms(op, wide, list(range(-gamma.rank, 0)), epsilon)
+    inverse = _inverse_rms(op, wide, list(range(-gamma.rank, 0)), epsilon)
     return (wide * inverse * gamma).to(x.dtype), inverse.to(np.float32)
 
 
@@ -61,8 +64,10 @@ def group_norm_silu(
     if count < 1 or (isinstance(channels, int) and channels % count):
         raise Decline(f"the channels cannot be split into {count} groups")
     groups = op.Reshape(widen(x), [0, count, -1])
-    mean, inverse = moments(op, groups, [2], eps)
-    z = op.Reshape((groups - mean) * inverse, [0, channels, -1])
+    mean = op.ReduceMean(groups, axes=[2])
+    centred = groups - mean
+    inverse = _inverse_rms(op, centred, [2], eps)
+    z = op.Reshape(centred * inverse, [0, channels, -1])
     if (gamma := optional(gamma)) is not None:
         z = z * op.Reshape(gamma.to(z.dtype), [-1, 1])
     if (beta := optional(beta)) is not None:
