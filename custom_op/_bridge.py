@@ -76,10 +76,7 @@ def call_execute(instance_id: str, ir_meta: Any, ctx: Any, *newer: Any) -> None:
     if newer:
         backend, ir_meta, ctx = ir_meta, ctx, *newer
     try:
-        if instance_id not in _OP_IMPL_HOLDERS:
-            raise KeyError(f"python op impl holder not found: {instance_id}")
-        holder = _OP_IMPL_HOLDERS[instance_id]
-        execute(holder.instance, None if backend is None else OpBackend(backend), ir_meta, ctx)
+        execute(_get_eager_execute_op(instance_id), None if backend is None else OpBackend(backend), ir_meta, ctx)
     finally:
         ctx._invalidate()
 
@@ -127,6 +124,14 @@ def _descriptor(descriptor_key: str) -> OpImplDescriptor:
     if (descriptor := get_registered_op_impl_by_descriptor_key(descriptor_key)) is None:
         raise KeyError(f"python op impl descriptor_key not found: {descriptor_key}")
     return descriptor
+
+
+def _get_eager_execute_op(instance_id: str) -> object:
+    if (holder := _OP_IMPL_HOLDERS.get(instance_id)) is None:
+        raise KeyError(f"python op impl holder not found: {instance_id}")
+    if not callable(getattr(holder.instance, "execute", None)):
+        raise TypeError(f"python op impl does not implement callable execute: {holder.descriptor_key}")
+    return holder.instance
 
 
 def _method(ctx: Any, name: str) -> Any:

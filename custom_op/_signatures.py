@@ -63,6 +63,9 @@ def spell(annotation: Any) -> str:
 
 def is_legacy(method: Callable[..., Any]) -> bool:
     """`execute(self, ctx)`, given the bound method."""
+    code = getattr(method, "__code__", None)
+    if code is not None and "ctx" not in code.co_varnames and not hasattr(method, "__wrapped__"):
+        return False  # asked on every call, and a signature is slow to build
     return [(p.name, p.kind in POSITIONAL) for p in inspect.signature(method).parameters.values()] == [("ctx", True)]
 
 

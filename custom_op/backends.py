@@ -54,8 +54,6 @@ def bound_execute(instance: Any, backend: OpBackend | None) -> Callable[..., Any
     """With no backend, the one that a CPU prefers."""
     cls = type(instance)
     kernels = kernels_of(cls)
-    if not kernels:
-        raise TypeError(f"python op impl does not implement callable execute: {cls.__name__}")
     backend = backend or (OpBackend.HOST if OpBackend.HOST in kernels else OpBackend.DEVICE)
     if backend not in kernels:
         raise KeyError(f"{cls.__name__} has no execute for the backend '{backend}'")

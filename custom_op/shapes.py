@@ -56,11 +56,16 @@ def _size(value: object) -> int:
     return value if isinstance(value, Unknown) else int(value)
 
 
+def _sizes(values: Iterable[int]) -> list[int]:
+    sizes = [value if type(value) is int else _size(value) for value in values]
+    if len(sizes) > MAX_RANK:
+        raise ValueError(f"the maximum dimension count of a shape is {MAX_RANK}")
+    return sizes
+
+
 class Shape(View):
     def __init__(self, dims: Iterable[int] = ()) -> None:
-        self._dims: list[int] = []
-        for size in dims:
-            self.append_dim(size)
+        self._dims = dims.dims if isinstance(dims, Shape) else _sizes(dims)
 
     @property
     def dims(self) -> list[int]:
@@ -88,9 +93,7 @@ class Shape(View):
 
     def append_dim(self, value: int) -> Self:
         self._check_writable()
-        if len(self._dims) == MAX_RANK:
-            raise ValueError(f"the maximum dimension count of a shape is {MAX_RANK}")
-        self._dims.append(_size(value))
+        self._dims = _sizes([*self._dims, value])
         return self
 
     def set_scalar(self) -> None:

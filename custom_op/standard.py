@@ -52,5 +52,5 @@ def _attribute(attr: OpSchema.Attribute) -> Attribute:
             default = default.decode()
         elif attr.default_value.type == AttributeProto.STRINGS:
             default = [item.decode() for item in default]
-    kind = AttributeProto.AttributeType.Name(cast(Any, int(attr.type)))
+    kind = cast(Any, attr.type).name
     return Attribute(attr.name, _LISTS.get(kind, f"VT_{kind}"), attr.required, frozen(default))

@@ -1,5 +1,6 @@
 """`TensorDesc` for inference, and the numpy-backed `Tensor` for kernels."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -72,10 +73,16 @@ class Tensor(View):
     def __init__(self, array: ArrayLike) -> None:
         self._array = np.asarray(array)
         self._data_type = DataType.from_numpy(self._array.dtype)
-        self._shape = StorageShape(self._array.shape)
-        self._format = StorageFormat()
         self._owned = False
         self._packed: _Packed | None = None
+
+    @cached_property
+    def _shape(self) -> StorageShape:
+        return StorageShape(self._array.shape)
+
+    @cached_property
+    def _format(self) -> StorageFormat:
+        return StorageFormat()
 
     @classmethod
     def _lent(cls, array: np.ndarray, lease: Lease, *, owned: bool = False) -> "Tensor":

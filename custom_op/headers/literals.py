@@ -123,7 +123,7 @@ class _Parser:
                     self.take(",")
             self.take("}")
             return items
-        if text.startswith(('"', "'")) and len(text) > 1:
+        if text.startswith(('"', "'")) and text[1:].endswith(text[0]):
             string = re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), text[1:-1])
             return string + self._operand(depth + 1) if self.peek().startswith('"') else string
         return _scalar(text)

@@ -22,6 +22,7 @@ _PORTS: dict[str, InputType | OutputType] = {
     "DYNAMIC_OUTPUT": OutputType.DYNAMIC,
 }
 _ARITY = {**dict.fromkeys(_PORTS, 2), "ATTR": 2, "REQUIRED_ATTR": 2, "DATATYPE": 2, "GRAPH": 1, "DYNAMIC_GRAPH": 1}
+_OBSOLETE = "INFER_SHAPE_AND_TYPE"
 _SCALAR_KINDS = {
     "Int": AttrType.INT,
     "Float": AttrType.FLOAT,
@@ -85,7 +86,7 @@ def _clauses(block: list[Token], warn: Warn) -> list[tuple[Token, list[list[Toke
             starts.append(i)
             if name == _END:
                 break
-            if name not in _ARITY:
+            if name not in (*_ARITY, _OBSOLETE):
                 block[i] = _respelled(block[i], warn)
     else:
         raise Unreadable(block[0].line, f"{spelled(block[:4])} has no {_END}")
@@ -103,7 +104,7 @@ def _clauses(block: list[Token], warn: Warn) -> list[tuple[Token, list[list[Toke
         if depth:
             warn(block[start].line, f"the brackets of {block[start].text} do not match")
         clauses.append((block[start], split_commas(body[:last])))
-    return clauses
+    return [clause for clause in clauses if clause[0].text != _OBSOLETE]
 
 
 def _respelled(clause: Token, warn: Warn) -> Token:

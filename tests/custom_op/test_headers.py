@@ -29,7 +29,7 @@ REG_OP(Blend)
     .OPTIONAL_INPUT(w, TensorType({WEIGHTS})) \
     .OUTPUT(y, "T")
     .DYNAMIC_INPUT(rest, TensorType::IndexNumberType())
-    .REQUIRED_ATTR(gain, Float)
+    .REQUIRED_ATTR(gain, Float).INFER_SHAPE_AND_TYPE()
     .DYNAMIC_OUTPUT(masks, ge::TensorType{DT_BOOL})
     .DATATYPE(T, TensorType({FLOAT, DT_DOUBLE}))
     .OP_END_FACTORY_REG(Blend);
@@ -198,6 +198,7 @@ def test_fuzz(write):
         "1e999",
         "0",
         "(" * 200,
+        '\\" ' * 2000,
         "{" * 200,
         "\n#define LOOP LOOP + LOOP\n",
     ]
