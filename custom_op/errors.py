@@ -1,5 +1,6 @@
 """The root exception, and the way an error is traced to a line of plugin code."""
 
+import functools
 import inspect
 import traceback
 from pathlib import Path
@@ -50,6 +51,7 @@ def load_failure_site(error: BaseException) -> str:
     return next((f"{code.co_filename}:{line}" for code, line in frames if code.co_name == "<module>"), "")
 
 
+@functools.lru_cache(maxsize=1024)
 def short_site(site: str) -> str:
     """`path:line` without the folders, as reports show it."""
     return Path(site).name

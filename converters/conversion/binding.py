@@ -86,6 +86,8 @@ class Binding:
             operator.attrs.pop(ORIGINAL_TYPE, None)
             graph = self._decompose(target) if DECOMPOSE in self._kinds else self._emit(target)
         outputs = graph_outputs(graph)
+        if any(each is not None and each._op._site is not self._site for each in outputs):
+            raise BindingError("decompose must build a new graph for each node, with a GraphBuilder made inside it")
         for index, is_used in enumerate(self._site.used_outputs):
             if is_used and (index >= len(outputs) or outputs[index] is None):
                 raise BindingError(

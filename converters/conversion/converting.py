@@ -2,7 +2,6 @@
 
 import functools
 import os
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,13 +12,13 @@ from onnx import ModelProto, TensorProto, defs
 from converters.catalog import Catalog, Location, Plugins, as_list
 from converters.conversion.finishing import check_result, finish, refuse_namesakes
 from converters.conversion.matching import Matcher, parse_keep
+from converters.conversion.remarks import add_remarks
 from converters.conversion.replacing import Replacer, WeightsNotRead
 from converters.conversion.report import BlockedError, ConversionError, ConvertedNode, PluginFailure, Report
 from converters.conversion.rewriting import Rewriter
 from converters.conversion.survey import Survey
 from converters.model import (
     Model,
-    find_schema,
     inline_functions,
     is_reference,
     materialize,
@@ -33,13 +32,12 @@ from converters.model import (
 from converters.model.weights import copy_of
 from custom_op import stored
 from custom_op.errors import InputError, PluginError
-from custom_op.operators import find_op
 from onnx_plugin.builder.schemas import LOWEST_OPSET
 from onnx_plugin.declining import NeedsOpset
 from onnx_plugin.node import TensorReader
-from onnx_plugin.origins import STANDARD_DOMAIN, split_origin
 
 _MOST_PORTABLE_PASSES = 8
+_Outcome = tuple[ModelProto, Report, list[ConvertedNode], Survey]
 
 
 @dataclass
@@ -118,7 +116,7 @@ class _Conversion:
                 )
             proto, further, _, after = self._convert(proto, only_custom=True)
             _add_further(report, further)
-        self._add_remarks(report, after)
+        add_remarks(report, original, after, self.catalog, self.keep)
         report.op_counts["after"] = after.op_counts()
         if proto is not original:
             check_result(original, proto, after, report)
@@ -142,7 +140,7 @@ class _Conversion:
         custom = (op for domain, op in survey.ops if domain == stored.DOMAIN)
         return [op for op in custom if self.keep.isdisjoint({(stored.DOMAIN, op), (stored.DOMAIN, "*")})]
 
-    def _convert(self, source: ModelProto, only_custom: bool) -> tuple[ModelProto, Report, list[ConvertedNode], Survey]:
+    def _convert(self, source: ModelProto, only_custom: bool) -> _Outcome:
         own = opset_versions(source)[""]
         opset, why = (own, None) if self.pinned is None else (int(self.pinned), "it was asked for")
         while True:
@@ -151,9 +149,7 @@ class _Conversion:
             except NeedsOpset as need:
                 opset, why = need.opset, need.why
 
-    def _pass(
-        self, source: ModelProto, report: Report, only_custom: bool
-    ) -> tuple[ModelProto, Report, list[ConvertedNode], Survey]:
+    def _pass(self, source: ModelProto, report: Report, only_custom: bool) -> _Outcome:
         is_raised = report.opset != report.source_opset
         proto = copy_of(source)
         survey = Survey(proto.graph)
@@ -168,11 +164,7 @@ class _Conversion:
                 survey = Survey(proto.graph)
         replacer = Replacer(matcher, survey, report, self.load, self.pinned is not None)
         matches = [matcher.match(node) for node in survey.examples()]
-        if (
-            not is_raised
-            and all(match.schema is not None and not match.needs_work for match in matches)
-            and not source.functions
-        ):
+        if not is_raised and not source.functions and all(each.schema and not each.needs_work for each in matches):
             return source, report, [], survey
         root = Rewriter(matcher, survey, replacer, report, self.load).rewrite(proto.graph, proto.ir_version)
         if report.blockers:
@@ -180,34 +172,7 @@ class _Conversion:
         if not root.is_changed and not is_raised:
             return source, report, [], Survey(source.graph)
         refuse_namesakes([m.stored_op for m in matches if m.stored_op and m.is_kept], root.custom_ops)
-        return proto, report, replacer.nodes, finish(proto, root, replacer.released, report.opset)
-
-    def _add_remarks(self, report: Report, after: Survey) -> None:
-        report.warnings[:0] = self.catalog.warnings
-        imports = Counter(plain_domain(each.domain) for each in self.source.proto.opset_import)
-        for domain, count in imports.items():
-            if count > 1:
-                report.warn(
-                    f"the model imports domain {domain or STANDARD_DOMAIN!r} {count} times; the last one counts"
-                )
-        present = {(plain_domain(domain), name) for domain, op_type in after.ops for name in (op_type, "*")}
-        for domain, op_type in sorted(self.keep - present):
-            report.warn(f"there is no {domain or STANDARD_DOMAIN}::{op_type} to keep")
-        for domain, _, op_type in map(split_origin, report.kept):
-            if domain == STANDARD_DOMAIN and find_schema(op_type, report.opset):
-                report.warn(
-                    f"the kept {op_type} has the name of a standard op at opset {report.opset}, and will be run as that"
-                )
-        for domain, op_type in after.ops:
-            custom = find_op(op_type, self.catalog.registry) if domain == stored.DOMAIN else None
-            if custom is not None and not (custom.has_inference and custom.has_kernel):
-                lacks = " and no ".join(
-                    ["shape rule"] * (not custom.has_inference) + ["kernel"] * (not custom.has_kernel)
-                )
-                report.warn(
-                    f"custom op {op_type} has no {lacks}: its ports, attributes and dtypes are checked, "
-                    "but its results stay unverified"
-                )
+        return proto, report, replacer.nodes, finish(proto, root, survey, replacer.released, report.opset)
 
 
 def _import_for_functions(proto: ModelProto) -> None:

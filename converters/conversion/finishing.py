@@ -21,7 +21,7 @@ from converters.model import (
     walk_tensors,
 )
 from converters.model.calls import drop_uncalled
-from converters.model.weights import copy_of
+from converters.model.weights import copy_of, may_hold_references
 from custom_op import stored
 from custom_op.errors import OnnxPluginError, PluginError
 from custom_op.ir import CanonicalOp
@@ -29,21 +29,22 @@ from custom_op.ir import CanonicalOp
 _HIDDEN = "unchecked"
 
 
-def finish(proto: ModelProto, root: Scope, released: set[str], opset: int) -> Survey:
+def finish(proto: ModelProto, root: Scope, before: Survey, released: set[str], opset: int) -> Survey:
     """Apply the pass to the model. Returns a survey of the result."""
     root.apply()
     root.complete_outputs()
     if proto.functions:
         drop_uncalled(proto)
-    after = Survey(proto.graph)
+    after = Survey(proto.graph, with_names=False)
     if proto.ir_version < 4:
         # From version 4 on an input overrides its initializer, which must not happen to one that a plugin has read.
         fixed = {name for name, facts in root.known.items() if facts and facts.constant and facts.constant.relied_on}
         _drop(proto.graph.input, lambda value: value.name in fixed)
+    unused = released - after.read
     for graph in after.graphs:
-        _drop_unused(graph, released - after.read, after)
-        if after.repeats_node_names:
-            _rename_repeats(graph, after)
+        _drop_unused(graph, unused, after)
+        if before.repeats_node_names:
+            _rename_repeats(graph, before)
     _store_custom_ops(proto, root.custom_ops, after)
     _set_imports(proto, opset, after)
     return after
@@ -59,8 +60,8 @@ def _drop(items: MutableSequence[Any] | Any, is_dropped: Callable[[Any], bool]) 
 
 
 def _drop_unused(graph: GraphProto, unused: set[str], after: Survey) -> None:
-    unused = unused - {value.name for value in graph.input} - {""}
     if unused:
+        unused = unused - {value.name for value in graph.input}
         _drop(graph.initializer, lambda tensor: tensor.name in unused)
         _drop(graph.sparse_initializer, lambda sparse: sparse.values.name in unused)
         if ("", "Constant") in after.ops:
@@ -73,12 +74,12 @@ def _is_constant(node: NodeProto) -> bool:
     return node.op_type == "Constant" and not node.domain
 
 
-def _rename_repeats(graph: GraphProto, after: Survey) -> None:
+def _rename_repeats(graph: GraphProto, survey: Survey) -> None:
     """onnxruntime refuses a graph in which two nodes have one name."""
     seen: set[str] = set()
     for index, node in enumerate(graph.node):
         if node.name in seen:
-            node.name = after.fresh_name(f"{node.name}_{index}")
+            node.name = survey.fresh_name(f"{node.name}_{index}")
         elif node.name:
             seen.add(node.name)
 
@@ -133,7 +134,7 @@ def _is_declared(value: Any) -> bool:
 def _fault(proto: ModelProto, survey: Survey) -> str | None:
     """What the checker says of a copy without weights, in which the nodes that ONNX does not define are hidden."""
     copy = copy_of(proto)
-    for tensor in walk_tensors(copy):
+    for tensor in walk_tensors(copy) if may_hold_references(proto.SerializeToString()) else ():
         if is_reference(tensor):
             tensor.CopyFrom(TensorProto(name=tensor.name, data_type=tensor.data_type, dims=[0]))
     for value in (*copy.graph.input, *copy.graph.output):

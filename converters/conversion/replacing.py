@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -43,6 +43,7 @@ class Replacer:
         self._find_op = functools.cache(lambda op_type: find_op(op_type, matcher.catalog.registry))
         self._targets: dict[str, Target] = {}
         self._findings: dict[tuple[str, str], Finding] = {}
+        self._built: dict[Hashable, tuple[Graph, list[str]]] = {}
         self._unnamed = itertools.count()
 
     def convert(self, node: NodeProto, match: Match, inputs: Inputs, scope: Scope) -> bool:
@@ -53,10 +54,16 @@ class Replacer:
             return False
         plugin = short_site(match.claim.site)
         site = self._site(node, inputs, scope, report.opset)
-        binding = self._binding(node, match, inputs, site)
+        binding = None
         try:
-            graph = binding.replacement(self._target(match))
-            remarks = self._splice(graph, node, site.used_outputs, scope)
+            # A pack's callbacks are pure, and a deep model repeats its layers. The user's run for every node.
+            likeness = _likeness(node, match, site) if match.claim.builtin else None
+            if (built := self._built.get(likeness)) is None:
+                binding = self._binding(node, match, inputs, site)
+                built = binding.replacement(self._target(match)), binding.warnings
+                if likeness is not None:
+                    self._built[likeness] = built
+            remarks = built[1] + self._splice(built[0], node, site.used_outputs, scope)
         except NeedsOpset as need:
             if need.opset <= self._highest:
                 raise NeedsOpset(need.opset, f"{origin}: {need.why} needs it") from None
@@ -73,13 +80,13 @@ class Replacer:
                 findings = report.declined if stays else report.blockers
                 self._find(findings, node, match, f"{plugin} declined: {decline}", plugin)
         except (Exception, SystemExit) as error:
-            where = short_site(binding.blame(error))
+            where = plugin if binding is None else short_site(binding.blame(error))
             self.errors.append(error)
             self._find(report.blockers, node, match, f"the plugin failed at {where}: {describe(error)}", where)
         else:
             report.converted[origin] += 1
             self.nodes.append(ConvertedNode(node_label(node), origin, match.claim.site, tuple(node.output[:])))
-            for remark in (*binding.warnings, *remarks):
+            for remark in remarks:
                 report.warn(f"{plugin}, the plugin for {origin}, {remark}")
             return True
         return False
@@ -200,3 +207,10 @@ class Replacer:
                 match.origin_type, reason or self._matcher.way_out(match), node_label(node), plugin
             )
             findings.append(self._findings[key])
+
+
+def _likeness(node: NodeProto, match: Match, site: Site) -> Hashable:
+    """All that a plugin can see of a node, but for names."""
+    attributes = [each.SerializeToString() for each in node.attribute[:]]
+    declared = tuple(map(site.declared_dtype, range(len(site.used_outputs))))
+    return match.origin_type, site.used_outputs, declared, *attributes, *(each and each[1] for each in site.inputs)

@@ -8,32 +8,36 @@ from converters.model import initializer_names, subgraphs
 
 
 class Survey:
-    def __init__(self, graph: GraphProto) -> None:
+    def __init__(self, graph: GraphProto, *, with_names: bool = True) -> None:
         self.ops: Counter[tuple[str, str]] = Counter()
         """Nodes by domain and op type."""
         self.read: set[str] = set()
         """The values that a node or a graph's outputs read."""
-        self.names: set[str] = set()
-        """The names of all values and nodes."""
         self.graphs: list[GraphProto] = []
         self.repeats_node_names = False
-        self._walk(graph)
+        self._names: set[str] = set()
+        self._walk(graph, with_names)
         self.read.discard("")
-        self.names |= self.read
 
-    def _walk(self, graph: GraphProto) -> None:
+    def _walk(self, graph: GraphProto, with_names: bool) -> None:
         self.graphs.append(graph)
-        nodes = graph.node[:]
-        self.ops.update([(node.domain, node.op_type) for node in nodes])
-        node_names = [name for node in nodes if (name := node.name)]
-        self.repeats_node_names |= len(set(node_names)) < len(node_names)
-        self.read.update([name for node in nodes for name in node.input[:]], [value.name for value in graph.output])
-        self.names.update([name for node in nodes for name in node.output[:]], node_names, initializer_names(graph))
-        self.names.update(value.name for value in (*graph.input, *graph.value_info))
+        # Slicing a protobuf list is several times faster than iterating over it.
+        nodes, ops, read = graph.node[:], [], [value.name for value in graph.output]
         for node in nodes:
+            ops.append((node.domain, node.op_type))
+            read += node.input[:]
             if node.attribute:
                 for subgraph in subgraphs(node):
-                    self._walk(subgraph)
+                    self._walk(subgraph, with_names)
+        self.ops.update(ops)
+        self.read.update(read)
+        if with_names:
+            node_names = [name for node in nodes if (name := node.name)]
+            self.repeats_node_names |= len(set(node_names)) < len(node_names)
+            self._names.update(
+                [name for node in nodes for name in node.output[:]], node_names, initializer_names(graph)
+            )
+            self._names.update(value.name for value in (*graph.input, *graph.value_info))
 
     def examples(self) -> list[NodeProto]:
         """A bare node of each op, which is all that matching looks at."""
@@ -46,9 +50,10 @@ class Survey:
         return dict(counts.most_common())
 
     def fresh_name(self, stem: str) -> str:
+        """A name that no value or node has, at any depth."""
         name, count = stem, 0
-        while name in self.names:
+        while name in self._names:
             count += 1
             name = f"{stem}_{count}"
-        self.names.add(name)
+        self._names.add(name)
         return name

@@ -154,6 +154,6 @@ class Builder:
             self._blocks.pop()
 
     def _finish(self, name: str, outputs: Sequence[Value | None]) -> Graph:
-        graph = Graph(name, self._root, [self._own(each) for each in outputs])
+        graph = Graph(name, self._root, self._inputs, [self._own(each) for each in outputs])
         self._blocks.clear()
         return graph

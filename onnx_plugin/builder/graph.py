@@ -50,8 +50,9 @@ class Node(NamedTuple):
 class Graph:
     """The replacement for one node. `GraphBuilder.build_and_reset` makes it."""
 
-    def __init__(self, name: str, block: Block, outputs: Sequence[Value | None]) -> None:
+    def __init__(self, name: str, block: Block, inputs: Mapping[int, Value], outputs: Sequence[Value | None]) -> None:
         self.name = name
+        self._inputs = inputs
         self._block = block
         self._outputs = tuple(outputs)
 
@@ -71,12 +72,15 @@ def graph_outputs(graph: Graph) -> tuple[Value | None, ...]:
 def write_graph(graph: Graph, names: Sequence[str], replaced: NodeProto, into: Destination) -> list[NodeProto]:
     """The nodes that compute the outputs with a name. The first output's producer inherits from `replaced`."""
     wanted = [(value, name) for value, name in zip(graph._outputs, names, strict=False) if name and value is not None]
-    writer = _Writer(into, wanted[0][1])
+    given = replaced.input[:]
+    sources = {id(value): given[index] for index, value in graph._inputs.items() if index < len(given)}
+    writer = _Writer(into, wanted[0][1], sources)
     nodes = writer.write(graph._block, wanted)
     for node in nodes:
-        if wanted[0][1] in node.output:
+        if wanted[0][1] in node.output[:]:
             node.name = replaced.name or node.name
-            node.metadata_props.extend(replaced.metadata_props)
+            if replaced.metadata_props:
+                node.metadata_props.extend(replaced.metadata_props)
             if replaced.doc_string:
                 node.doc_string = replaced.doc_string
     return nodes
@@ -85,9 +89,8 @@ def write_graph(graph: Graph, names: Sequence[str], replaced: NodeProto, into: D
 class _Writer:
     """Values are keyed by `id`, since their `==` emits a node."""
 
-    def __init__(self, into: Destination, stem: str) -> None:
-        self._into, self._stem = into, stem
-        self._names: dict[int, str] = {}
+    def __init__(self, into: Destination, stem: str, names: dict[int, str]) -> None:
+        self._into, self._stem, self._names = into, stem, names
         self._count = 0
 
     def write(self, block: Block, outputs: Sequence[tuple[Value, str]]) -> list[NodeProto]:
@@ -112,9 +115,7 @@ class _Writer:
     def _name(self, value: Value | None) -> str:
         if value is None:
             return ""
-        if value._source is not None:
-            return value._source
-        if value._facts.constant is not None:
+        if value._source is None and value._facts.constant is not None:
             return self._into.constant_name(value._facts.constant, f"{self._stem}/constant")
         return self._names[id(value)]
 

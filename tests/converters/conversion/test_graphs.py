@@ -33,7 +33,8 @@ MODELS = {
     ),
     "loop": parse(
         f"""(float[N,4] x, float[4] b) => (float[N,4] y, float[3,N,4] all) <int64 n = {{3}}> {{
-        last, all = Loop(n, "", x) <body = g (int64 i, bool go, float[N,4] v) => (bool on, float[N,4] w, float[N,4] s) {{
+        last, all = Loop(n, "", x) <
+            body = g (int64 i, bool go, float[N,4] v) => (bool on, float[N,4] w, float[N,4] s) {{
             on = Identity(go) s = Neg(v)
             w = If(go) <then_branch = t () => (float[N,4] u) {{ u = {GELU}(v, b) }},
                         else_branch = e () => (float[N,4] u) {{ u = Identity(v) }}> }}>
@@ -41,7 +42,8 @@ MODELS = {
         11,
     ),
     "scan": parse(
-        f"""{IO} {{ s, y = Scan(b, x) <num_scan_inputs = 1, body = g (float[4] a, float[4] r) => (float[4] c, float[4] o) {{
+        f"""{IO} {{ s, y = Scan(b, x) <num_scan_inputs = 1,
+            body = g (float[4] a, float[4] r) => (float[4] c, float[4] o) {{
             c = {GELU}(r, a) o = com.microsoft.QuickGelu(c) }}> }}""",
         11,
     ),
@@ -90,7 +92,8 @@ def test_node_names_may_be_absent_or_repeated(name):
 def test_what_is_untouched_survives_and_what_is_left_unused_goes():
     decomposition(source="Gain", domain="acme")(lambda op, x, *gains: x * float(sum(g.constant for g in gains)))
     model = parse(
-        f"{IO} <float g = {{2}}, float spare = {{7}}> {{ c = Constant<value_float=1.0>() t = Relu(x) y = acme.Gain(t, g, c) }}"
+        f"{IO} <float g = {{2}}, float spare = {{7}}> "
+        "{ c = Constant<value_float=1.0>() t = Relu(x) y = acme.Gain(t, g, c) }"
     )
     model.doc_string, model.producer_name, model.graph.node[1].doc_string = "notes", "someone", "mine"
     helper.set_model_props(model, {"key": "value"})
@@ -141,7 +144,8 @@ def test_ceil_mode_sizes_are_unknown_below_opset_22():
 def test_all_blockers_are_reported_together():
     decomposition(source="Old", domain="acme", opsets=[2, 3])(lambda op, x: x)
     model = parse(
-        f"{IO} {{ s = acme.Odd(x) t = acme.Odd(s) u = com.microsoft.FastGelu(t) v = acme.Old(u) y = acme.QuickGelu(v) }}"
+        f"{IO} {{ s = acme.Odd(x) t = acme.Odd(s) u = com.microsoft.FastGelu(t) "
+        "v = acme.Old(u) y = acme.QuickGelu(v) }"
     )
     with pytest.raises(OnnxPluginError) as caught:
         convert(model)
