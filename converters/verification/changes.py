@@ -8,14 +8,12 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 
-import numpy as np
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
 from converters.conversion import ConvertedNode
 from converters.model import (
     Model,
     inline_functions,
-    is_reference,
     is_standard,
     node_label,
     node_reads,
@@ -26,7 +24,8 @@ from converters.model import (
     subgraphs,
     walk_nodes,
 )
-from converters.verification.scope import Constant, Scope
+from converters.verification.scope import Scope
+from converters.verification.weights import same_values
 from custom_op.errors import short_site
 
 PROBE_DOMAIN = "onnx_plugin.probe"
@@ -41,7 +40,6 @@ _REDEFINED = {
     "RoiAlign": 16,
     "Softmax": 13,
 }
-_CHUNK = 1 << 24
 
 Known = ChainMap[str, bool]  # the values that the original has by now, and whether each depends on its inputs
 
@@ -201,7 +199,7 @@ class Changes:
         if old.name != new.name:
             return False
         if old.HasField("t") and new.HasField("t"):
-            return _same_values(old.t, before.model, new.t, after.model)
+            return same_values(old.t, before.model, new.t, after.model)
         if not (old.HasField("g") and new.HasField("g")):
             return old == new
         if _ports(old.g) != _ports(new.g):
@@ -225,7 +223,7 @@ class Changes:
         key = before.home(name), name
         if key not in self._same_weights:
             old, new = before.constant(name), after.constant(name)
-            same = old is not None and new is not None and _same_values(old, before.model, new, after.model)
+            same = old is not None and new is not None and same_values(old, before.model, new, after.model)
             self._same_weights[key] = same
         return self._same_weights[key]
 
@@ -238,35 +236,6 @@ def _flattened(model: Model, claimed: Collection[str]) -> Model:
     inline_functions(proto, lambda call: origin_type(call, versions) not in claimed)
     sort_nodes(proto)
     return Model(proto, model.weights, model.path)
-
-
-def _same_values(old: Constant, old_model: Model, new: Constant, new_model: Model) -> bool:
-    if not (isinstance(old, TensorProto) and isinstance(new, TensorProto)):
-        return (
-            not isinstance(old, TensorProto)
-            and not isinstance(new, TensorProto)
-            and (
-                old.dims == new.dims
-                and _same_values(old.values, old_model, new.values, new_model)
-                and _same_values(old.indices, old_model, new.indices, new_model)
-            )
-        )
-    if (old.data_type, old.dims) != (new.data_type, new.dims):
-        return False
-    if is_reference(old) and is_reference(new):
-        first, second = old_model.weights.span(old), new_model.weights.span(new)
-        if (first.source.identity, *first[1:]) == (second.source.identity, *second[1:]):
-            return True
-        return first.length == second.length and all(
-            np.array_equal(
-                *(span.source.read(span.offset + at, min(_CHUNK, span.length - at)) for span in (first, second))
-            )
-            for at in range(0, first.length, _CHUNK)
-        )
-    if old == new:
-        return True
-    left, right = old_model.weights.array(old), new_model.weights.array(new)
-    return np.array_equal(left, right) if left.dtype == object else left.tobytes() == right.tobytes()
 
 
 def _sorted_attributes(node: NodeProto) -> list[AttributeProto]:

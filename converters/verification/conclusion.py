@@ -104,7 +104,8 @@ def _grouped(nodes: Sequence[NodeResult]) -> list[str]:
 def _doubts(original: Original, whole: Whole, changed: bool) -> list[str]:
     """What keeps a model from passing although no node is wrong or unchecked."""
     if whole.compared:
-        return [] if whole.variety.shown(whole.compared) else [TRIVIAL]
+        # A classifier may give all noise one label. Its nodes have shown varied values, or they would be unchecked.
+        return [] if whole.variety.shown(whole.compared) or (changed and whole.only_labels) else [TRIVIAL]
     if whole.obstacle and not any(check.lacks_oracle for check in original.checks):
         return [f"the converted model cannot run here: {whole.obstacle}"]
     # A kept vendor node that nothing runs is the same on both sides, and no reason to doubt the converted ones.

@@ -168,19 +168,27 @@ class Oracle:
         return [self._narrowed(*pair, inputs) for pair in zip(outputs, self._change.node.output, strict=False)]
 
     def _narrowed(self, value: Any, name: str, inputs: list[Any]) -> Any:
-        """numpy promotes on its own, and a reference may compute in float64 on purpose."""
-        if not isinstance(value, np.ndarray) or value.dtype.name not in ("float32", "float64", "int64"):
+        """A reference cannot see the declared dtype, numpy promotes on its own, and float64 may be on purpose."""
+        if not isinstance(value, np.ndarray) or value.dtype.kind in "OSU":
             return value
-        scopes = (self._change.before, self._change.after)
-        declared = [declared_dtype(kind) for scope in scopes if (kind := scope.declared(name)) is not None]
-        wanted = [dtype for dtype in declared if dtype is not None]
-        if not wanted and is_float(value.dtype):
+        kind = self._change.before.declared(name)
+        wanted = None if kind is None else declared_dtype(kind)
+        if wanted is None:
             given = [each.dtype for each in inputs if isinstance(each, np.ndarray) and is_float(each.dtype)]
-            wanted = [] if value.dtype in given or value.itemsize < 8 else given
-        if wanted and is_float(wanted[0]) == is_float(value.dtype) and wanted[0].kind not in "bO":
-            with np.errstate(all="ignore"):
-                return value.astype(wanted[0])
-        return value
+            kind = self._change.after.declared(name)
+            claimed = None if kind is None else declared_dtype(kind)
+            # With nothing declared, only what numpy's promotion explains is undone.
+            if value.dtype.name not in ("float32", "float64", "int64") or value.dtype in given:
+                return value
+            if claimed is not None and is_float(claimed) == is_float(value.dtype):
+                wanted = claimed
+            elif given and value.dtype == np.float64:
+                wanted = given[0]
+        if wanted is None or wanted.kind == "O":
+            return value
+        with np.errstate(all="ignore"):
+            cast = value.astype(wanted)
+            return cast if (is_float(wanted) and is_float(value.dtype)) or np.array_equal(cast, value) else value
 
     def _by_kernel(self, values: Values) -> Values | None:
         try:

@@ -80,8 +80,8 @@ def verify(
             return _unverified(changes, f"onnxruntime runs opsets up to {NEWEST_RUNNABLE}, and this model has {opset}")
         weights = sum(byte_size(tensor) or 0 for tensor in walk_tensors(old.proto))
         keep = weights <= _KEPT_BYTES and len(changes.all) <= _KEPT_NODES
-        kernels = (custom_kernels(scope.model, catalog) for scope in (changes.before, changes.after))
-        bench = Bench(runtime, catalog, *kernels, rtol, atol, keep)
+        old_kernels, new_kernels = (custom_kernels(scope.model, catalog) for scope in (changes.before, changes.after))
+        bench = Bench(runtime, catalog, old_kernels, new_kernels, rtol, atol, keep)
         runner = Original(changes, bench)
         stack.callback(runner.close)
         report = progress or (lambda label, done, total: None)

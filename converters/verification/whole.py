@@ -7,9 +7,9 @@ from functools import partial
 from onnx import NodeProto
 
 from converters.model import Model, opset_versions, walk_nodes
-from converters.runtime import Executor, Kernel
+from converters.runtime import Executor, Kernel, Runnable
 from converters.runtime.crossing import spell_type
-from converters.runtime.fitting import declared_dtype, required_inputs
+from converters.runtime.fitting import declared_dtype, is_float, required_inputs
 from converters.verification.changes import Changes, Kind
 from converters.verification.checks import Evidence, NodeCheck, Trial, described, lacks_kernel
 from converters.verification.drift import Drift, is_random
@@ -55,6 +55,7 @@ class Whole:
     obstacle: str | None = None  # why it cannot run here, through no fault of its own
     variety: Variety = field(default_factory=Variety)
     compared: int = 0
+    only_labels: bool = True  # no output holds floats
     notes: list[str] = field(default_factory=list)
 
     def check(self, trials: Sequence[Trial]) -> None:
@@ -87,6 +88,7 @@ class Whole:
         def kernel_for(node: NodeProto) -> Kernel | None:
             return self.bench.new_kernels(node) or references.get((node.op_type, *node.output))
 
+        model: Executor | Runnable
         try:
             if any(map(kernel_for, walk_nodes(self.changes.after.graph))):
                 model = Executor(self.changes.after.model, kernel_for, self.bench.runtime)
@@ -163,12 +165,13 @@ class Whole:
 
     def _note(self, expected: Values, found: dict[str, Difference], allowance: Allowance, unjudged: str | None) -> None:
         self.compared += 1
+        self.only_labels &= not any(is_float(array.dtype) for array in arrays_in(expected.values()))
         for name, value in expected.items():
             self.variety.add({name: value})
-        name = max(found, key=lambda name: found[name].relative, default=None)
-        error = 0.0 if name is None else found[name].relative
+        output = max(found, key=lambda name: found[name].relative, default=None)
+        error = 0.0 if output is None else found[output].relative
         if self.result is None or error > self.result.error:
-            self.result = EndToEnd(error, name, allowance.rtol, unjudged)
+            self.result = EndToEnd(error, output, allowance.rtol, unjudged)
 
 
 def _leads_to(check: NodeCheck, upstream: set[str]) -> bool:

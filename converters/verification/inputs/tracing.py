@@ -44,7 +44,7 @@ def trace(scope: Scope, name: str, inputs: Collection[str], steps: int = _LONGES
         return Source(name) if name in inputs and home is not None and home.parent is None else None
     if not steps or plain_domain(node.domain) or not node.input:
         return None
-    if node.op_type in ("Add", "Sub", "Mul") and len(node.input) == 2:
+    if node.op_type in ("Add", "Sub", "Mul", "Div") and len(node.input) == 2:
         return _through_arithmetic(scope, node, inputs, steps - 1)
     if (size := _size_of(scope, node)) is not None:
         source = trace(scope, size[0], inputs, steps - 1)
@@ -71,8 +71,11 @@ def _through_arithmetic(scope: Scope, node: NodeProto, inputs: Collection[str], 
         number = _number(scope, node.input[1 - slot])
         if number is None or (source := trace(scope, node.input[slot], inputs, steps)) is None:
             continue
-        if node.op_type == "Mul":
-            return replace(source, factor=source.factor * number, offset=source.offset * number) if number else None
+        if node.op_type in ("Mul", "Div"):
+            if not number or (node.op_type == "Div" and slot == 1):
+                return None
+            by = number if node.op_type == "Mul" else 1 / number
+            return replace(source, factor=source.factor * by, offset=source.offset * by)
         if node.op_type == "Sub" and slot == 1:
             return replace(source, factor=-source.factor, offset=number - source.offset)
         return replace(source, offset=source.offset + (number if node.op_type == "Add" else -number))

@@ -42,7 +42,8 @@ def decoder():
         """
         (int64[batch_size, sequence_length] input_ids, int64[batch_size, total_sequence_length] attention_mask,
          int64[batch_size, sequence_length] position_ids,
-         float[batch_size, 1, past_sequence_length, 16] past_key, float[batch_size, 1, past_sequence_length, 16] past_value)
+         float[batch_size, 1, past_sequence_length, 16] past_key,
+         float[batch_size, 1, past_sequence_length, 16] past_value)
         => (float[batch_size, sequence_length, 32] y, float[batch_size, 1, total_sequence_length, 16] present_key,
             float[batch_size, 1, total_sequence_length, 16] present_value) {
             counts = ReduceSum(attention_mask, ones)

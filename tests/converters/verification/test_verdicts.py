@@ -274,6 +274,13 @@ def test_trivial_outputs_never_pass(check, body, feeds):
     assert found.reasons[0].endswith(TRIVIAL)
 
 
+def test_a_classifier_that_gives_all_noise_one_label_passes_by_its_nodes(check):
+    model = parse(
+        "(float[n, 8] x) => (int64[n, 1] y) { g = com.microsoft.Gelu(x)  s = Add(g, b)  y = ArgMax<axis = 1>(s) }"
+    )
+    assert check(with_weights(model, b=np.float32(1000) * np.eye(8, dtype=np.float32)[3])).status == "passed"
+
+
 @pytest.mark.parametrize(
     ("body", "why"),
     [
@@ -351,7 +358,7 @@ def test_an_opset_that_onnxruntime_does_not_know(check):
 
 def test_standard_nodes_that_raising_the_opset_rewrote_are_checked_too(check):
     model = parse(
-        "(float[n, 2, 4] x) => (float[n, 2] y) { s = Softmax<axis = 1>(x)  y = ReduceMax<axes = [2], keepdims = 0>(s) }",
+        "(float[n, 2, 4] x) => (float[n, 2] y) { s = Softmax(x)  y = ReduceMax<axes = [2], keepdims = 0>(s) }",
         11,
     )
     found = check(model, {"opset": 18})
