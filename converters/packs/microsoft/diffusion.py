@@ -5,9 +5,15 @@ from typing import Any
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
-from converters.packs.microsoft.normalization import moments
 from converters.packs.steps import END, widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
+
+
+def _mean(op: Builder, x: Value, axes: list[int]) -> Value:
+    """One axis at a time: a single float32 sum over a whole image loses two digits."""
+    for axis in axes:
+        x = op.ReduceMean(x, axes=[axis])
+    return x
 
 
 @decomposition(source="GroupNorm", domain=ANY_DOMAIN)
@@ -29,12 +35,13 @@ def group_norm(
     if groups < 1 or (isinstance(channels, int) and channels % groups):
         raise Decline(f"its channels cannot be split into {groups} equal groups")
     split = [groups, channels // groups]
-    shape, axes, per_channel = (
-        ([0, -1, *split], [1, 3], split) if channels_last else ([0, *split, -1], [2, 3], [*split, 1])
-    )
-    grouped = op.Reshape(widen(x), shape)
-    mean, inverse = moments(op, grouped, axes, epsilon)
-    y = (grouped - mean) * (inverse * op.Reshape(widen(gamma), per_channel)) + op.Reshape(widen(beta), per_channel)
+    if channels_last:
+        grouped, axes, per_channel = op.Reshape(widen(x), [0, 0, -1, *split]), [1, 2, 4], split
+    else:
+        grouped, axes, per_channel = op.Reshape(widen(x), [0, *split, -1, x.dim(-1)]), [4, 3, 2], [*split, 1, 1]
+    centred = grouped - _mean(op, grouped, axes)
+    gain = op.Reshape(widen(gamma), per_channel) / op.Sqrt(_mean(op, centred * centred, axes) + epsilon)
+    y = centred * gain + op.Reshape(widen(beta), per_channel)
     return op.Reshape(y * op.Sigmoid(y) if activation else y, op.Shape(x)).to(x.dtype)
 
 

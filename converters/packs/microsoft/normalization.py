@@ -11,19 +11,15 @@ from onnx_plugin import (
     GraphBuilder,
     OnnxNode,
     Operator,
-    Tolerance,
     Value,
     decomposition,
-    hints,
     onnx_plugin,
 )
 
 Outputs = tuple[Value | None, ...]
 
-_ORDINARY_NOISE = 1e-3  # Verification measures and allows less than this by itself.
 
-
-def moments(op: Builder, x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value]:
+def _moments(op: Builder, x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value]:
     """The mean and the inverse standard deviation, with the reduced axes kept."""
     mean = op.ReduceMean(x, axes=axes)
     return mean, inverse_rms(op, x - mean, axes, epsilon)
@@ -69,7 +65,7 @@ def layer_normalization(source: Operator) -> Graph:
     x, scale, bias = x.to(working), scale.to(working), None if bias is None else bias.to(working)
     if working != "float64" and not saves:  # The standard op would round float64 statistics to float32.
         return op.build_and_reset([op.LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon).to(dtype)])
-    mean, inverse = moments(op, widen(x), _trailing_axes(x, axis), epsilon)
+    mean, inverse = _moments(op, widen(x), _trailing_axes(x, axis), epsilon)
     y = (widen(x) - mean) * inverse * widen(scale)
     y = (y if bias is None else y + widen(bias)).to(dtype)
     return op.build_and_reset([y, _saved(mean, stash_type), _saved(inverse, stash_type)] if saves else [y])
@@ -119,7 +115,7 @@ def skip_layer_normalization(
     """Layer normalization of input + skip + bias."""
     total = _residual_sum(op, x, skip, bias)
     y = op.LayerNormalization(total, widen(gamma), None if beta is None else widen(beta), axis=-1, epsilon=epsilon)
-    mean, inverse = moments(op, total, [-1], epsilon) if any(op.used_outputs[1:3]) else (None, None)
+    mean, inverse = _moments(op, total, [-1], epsilon) if any(op.used_outputs[1:3]) else (None, None)
     return y.to(gamma.dtype), mean, inverse, total.to(gamma.dtype)
 
 
@@ -135,40 +131,3 @@ def skip_simplified_layer_normalization(
         inverse = inverse_rms(op, total, [-1], epsilon)
         mean = op.ConstantOfShape(op.Shape(inverse))  # Nothing is subtracted, so the kernel reports a mean of zero.
     return y.to(gamma.dtype), mean, inverse, total.to(gamma.dtype)
-
-
-def _offset_tolerance(x: np.ndarray, scale: np.ndarray, axis: int, epsilon: float) -> Tolerance | None:
-    """A float32 mean of n values is off by about sqrt(n) roundings, which are then divided by the deviation."""
-    if x.dtype == np.float64 or not x.size:
-        return None
-    axes, x = tuple(range(axis % x.ndim, x.ndim)), x.astype(np.float64)
-    with np.errstate(all="ignore"):
-        offset = np.abs(x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon)
-    error = offset * np.sqrt(x.size / offset.size) * np.finfo(np.float32).eps
-    swamped = np.isfinite(error) & (error > _ORDINARY_NOISE)
-    if not swamped.any():
-        return None
-    reason = "a row's mean is so much larger than its deviation that rounding the mean shows in the result"
-    return Tolerance(reason, atol=np.where(swamped, error, 0) * np.nan_to_num(np.abs(scale.astype(np.float64))))
-
-
-@hints(source="LayerNormalization", domain=ANY_DOMAIN, opsets=range(1, 17)).tolerance
-def _norm_tolerance(
-    outputs: list[np.ndarray | None], x: np.ndarray, scale: np.ndarray, *, axis: int = -1, epsilon: float = 1e-5
-) -> list[Tolerance | None]:
-    return [_offset_tolerance(x, scale, axis, epsilon), *[None] * (len(outputs) - 1)]
-
-
-@hints(source="SkipLayerNormalization", domain=ANY_DOMAIN).tolerance
-def _skip_norm_tolerance(
-    outputs: list[np.ndarray | None],
-    x: np.ndarray,
-    skip: np.ndarray,
-    gamma: np.ndarray,
-    beta: np.ndarray | None,
-    bias: np.ndarray | None,
-    *,
-    epsilon: float = 1e-12,
-) -> list[Tolerance | None]:
-    total = x.astype(np.float32) + np.resize(skip, x.shape) + (0 if bias is None else bias)
-    return [_offset_tolerance(total, gamma, -1, epsilon), *[None] * (len(outputs) - 1)]

@@ -51,8 +51,13 @@ def trilu(op: Builder, x: Value, k: Value | None = None, *, upper: int = 1) -> V
 @decomposition(source="Unique", domain=MICROSOFT)
 def unique(op: Builder, x: Value) -> tuple[Value, Value, Value]:
     """The distinct values in order of first appearance, each element's place among them, and their counts."""
-    values, _, places, counts = op.Unique(x, sorted=0, outputs=4)
-    return values, places, counts
+    keys = op.Unsqueeze(x, axes=[1])
+    if x.dtype is not None and x.dtype.kind == "f":
+        # Here every NaN is distinct, while the standard op leaves it open. So each gets its index as a second key.
+        missing, index = op.IsNaN(keys), op.Unsqueeze(op.Range(0, x.dim(0), 1), axes=[1]).to(np.float64)
+        keys = op.Concat(op.Where(missing, 0.0, keys.to(np.float64)), op.Where(missing, index, -1.0), axis=1)
+    _, firsts, places, counts = op.Unique(keys, axis=0, sorted=0, outputs=4)
+    return op.Gather(x, firsts), places, counts
 
 
 def windows(op: Builder, x: Value, axis: int, starts: Value, offsets: Value) -> Value:

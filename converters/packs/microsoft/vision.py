@@ -129,8 +129,8 @@ def max_pool_with_mask(
         size, kernel, stride = x.dim(2 + axis), kernel_shape[axis], strides[axis] if strides else 1
         before, after = (pads[axis], pads[spatial + axis]) if pads and auto_pad == "NOTSET" else (0, 0)
         if auto_pad.startswith("SAME"):
-            needed = op.Max(((size + stride - 1) // stride - 1) * stride + kernel - size, 0)
-            before = (needed + (auto_pad == "SAME_LOWER")) // 2
+            needed = ((size + stride - 1) // stride - 1) * stride + kernel - size
+            before = op.Div(needed + int(auto_pad == "SAME_LOWER"), 2)  # The kernel lets it be negative, and truncates.
             after = needed - before
         starts = op.Range(-before, size + after - kernel + 1, stride)
         # Clipped indices repeat a border element, which changes no maximum.

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from converters.testing import NodeCase, check_declines
+from converters.testing import NodeCase, check_declines, check_plugin
 from tests.converters.packs.microsoft.drawing import Strategies
 
 nodes = Strategies()
@@ -54,6 +54,13 @@ def nhwc_conv(d):
 test_matches_the_oracle = nodes.property()
 
 IMAGE, CHANNELS = np.ones((1, 4, 4, 4), np.float32), np.ones(4, np.float32)
+
+
+@pytest.mark.parametrize("channels_last", [0, 1])
+def test_group_norm_keeps_its_digits_over_a_large_image(channels_last):
+    x = np.random.default_rng(0).normal(1, 1, (1, 256, 256, 4) if channels_last else (1, 4, 256, 256))
+    attrs = {"groups": 2, "activation": 0, "channels_last": channels_last}
+    check_plugin(NodeCase("GroupNorm", [x.astype(np.float32), CHANNELS, CHANNELS], attrs))
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,22 @@ def test_rows_whose_mean_dwarfs_their_deviation_are_no_mismatch(skip):
     check_plugin(NodeCase("Skip" * skip + "LayerNormalization", inputs, domain="com.microsoft" * skip))
 
 
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "outputs"),
+    [
+        ("SkipLayerNormalization", "xxg", 4),
+        ("SkipSimplifiedLayerNormalization", "xxg", 4),
+        ("GatedRMSNorm", "xgo", 1),
+        ("BranchwiseRMSNorm", "x", 1),
+    ],
+)
+def test_a_language_models_outlier_feature_is_no_mismatch(op_type, inputs, outputs):
+    x = np.random.default_rng(0).standard_normal((1, 4, 4096), np.float32)
+    x[..., 7] = 3000
+    arrays = {"x": x, "g": np.ones(4096, np.float32), "o": np.ones_like(x)}
+    check_plugin(NodeCase(op_type, [arrays[name] for name in inputs], outputs=outputs))
+
+
 def test_a_misspelt_attribute_is_ignored_as_onnxruntime_does_but_warned_of():
     case = NodeCase("LayerNormalization", [TOTAL, GAMMA], {"epsion": 0.5}, domain="")
     check_plugin(case)

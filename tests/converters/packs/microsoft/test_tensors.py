@@ -49,7 +49,7 @@ def trilu(d):
 
 @nodes.add(dtypes=("float32",))
 def unique(d):
-    return NodeCase("Unique", [d.ids(d.size(1, 12), below=5).astype(d.dtype)], outputs=3)
+    return NodeCase("Unique", [d.tensor(d.size(0, 12), specials=(np.nan, -0.0)).round()], outputs=3)
 
 
 @nodes.add(dtypes=("float32", "float64", "int32", "int64"))

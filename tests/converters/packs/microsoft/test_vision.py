@@ -50,6 +50,12 @@ IMAGE = np.arange(18, dtype=np.float32).reshape(1, 2, 3, 3)
 BOX = [np.array([[0, 0, 1, 1]], np.float32), np.zeros(1, np.int32), np.array([5, 5], np.int32)]
 
 
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+def test_a_pool_whose_stride_outruns_its_window(auto_pad):
+    inputs = [np.arange(8, dtype=np.float32).reshape(1, 1, 8), np.ones((1, 1, 8), np.int32)]
+    check_plugin(NodeCase("MaxpoolWithMask", inputs, {"kernel_shape": [1], "strides": [4], "auto_pad": auto_pad}))
+
+
 def test_nearest_crop_rounds_halves_up():
     check_plugin(NodeCase("CropAndResize", [IMAGE, *BOX], {"mode": "nearest"}))
 
