@@ -64,7 +64,7 @@ class Runtime:
             if self._host is None:
                 from converters.runtime.worker import Host
 
-                self._host = Host()
+                self._host = Host(spin=True)
             # Not at once: the garbage collector may drop a session in the middle of another call.
             if dropped := [self._dropped.pop() for _ in range(len(self._dropped))]:
                 self._host.serve("close", dropped)

@@ -37,7 +37,7 @@ class _Node:
             bodies = {a.name: Graph(a.g, kernel_for, weights) for a in proto.attribute if a.HasField("g")}
             if any(node.in_python for body in bodies.values() for node in body.nodes):
                 self.bodies = bodies
-        self.in_python = self.kernel is not None or bool(self.bodies)
+        self.in_python: bool = self.kernel is not None or bool(self.bodies)
 
 
 class Graph:

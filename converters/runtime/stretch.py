@@ -8,7 +8,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 
 from converters.model import Model
-from converters.runtime.backend import Runnable, Runtime
+from converters.runtime.backend import LoadError, Runnable, Runtime
 from converters.runtime.crossing import element_type
 from custom_op.errors import RunError
 
@@ -69,10 +69,32 @@ class Stretch:
     def _session(self, values: Mapping[str, Any]) -> Runnable:
         fixed = self._context.fixed_types
         key = tuple(self._signature(name, values[name]) for name in self.reads if name not in fixed)
-        if key not in self._sessions:
-            types = {name: fixed[name] if name in fixed else self._type(name, values[name]) for name in self.reads}
-            self._sessions[key] = self._context.runtime.open(self._model(types), self._context.model.weights)
-        return self._sessions[key]
+        if key in self._sessions:
+            return self._sessions[key]
+        arrays = {
+            name: values[name] for name in self.reads if name not in fixed and isinstance(values[name], np.ndarray)
+        }
+        sized_key = key, tuple(array.shape for array in arrays.values())
+        if (session := self._sessions.get(sized_key)) is not None:
+            return session
+        types = {name: fixed[name] if name in fixed else self._type(name, values[name]) for name in self.reads}
+        try:
+            session = self._open(types)
+        except LoadError as error:
+            if not arrays or "InferenceError" not in str(error):
+                raise
+            # A rank without sizes can upset onnxruntime's inference where the whole model does not. It checks the
+            # branch that this rank never takes, and for some ops it insists on sizes.
+            try:
+                session = self._open(types | {name: _tensor_type(array, None) for name, array in arrays.items()})
+            except LoadError:
+                session = self._open(types | {name: _tensor_type(array, array.shape) for name, array in arrays.items()})
+                self._sessions, key = {}, sized_key  # one at a time, since sizes have no end
+        self._sessions[key] = session
+        return session
+
+    def _open(self, input_types: Mapping[str, TypeProto]) -> Runnable:
+        return self._context.runtime.open(self._model(input_types), self._context.model.weights)
 
     def _signature(self, name: str, value: Any) -> Any:
         if isinstance(value, np.ndarray) and value.dtype.kind not in "SU":
@@ -83,9 +105,9 @@ class Stretch:
         if isinstance(value, Typed):
             return value.type
         if isinstance(value, np.ndarray | np.generic):
-            return helper.make_tensor_type_proto(element_type(np.asarray(value)), [None] * value.ndim)
+            return _tensor_type(np.asarray(value), [None] * value.ndim)
         if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
-            return helper.make_sequence_type_proto(helper.make_tensor_type_proto(element_type(value[0]), None))
+            return helper.make_sequence_type_proto(_tensor_type(value[0], None))
         if name in self._context.declared_types:
             return self._context.declared_types[name]
         raise RunError(f"the type of {name!r} is not declared, and its value, a {type(value).__name__}, does not tell")
@@ -113,3 +135,7 @@ class Stretch:
             if name in declared and name not in written:
                 graph.value_info.add(name=name, type=declared[name])
         return model
+
+
+def _tensor_type(array: np.ndarray, shape: Sequence[int | None] | None) -> TypeProto:
+    return helper.make_tensor_type_proto(element_type(array), shape)

@@ -21,9 +21,10 @@ _THREAD_BUDGET = 1024
 
 
 class Host:
-    """Sessions by number."""
+    """Sessions by number. With `spin`, threads wait busily between the nodes of a run, as is onnxruntime's default."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, spin: bool) -> None:
+        self._spin = spin
         self._sessions: dict[int, Any] = {}
         self._quiet = onnxruntime.RunOptions()
         self._quiet.log_severity_level = _SILENT
@@ -37,7 +38,8 @@ class Host:
         if not optimize:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Sessions take turns. An idle one must hold neither a core nor the memory of its last run.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(self._spin)))
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         options.enable_cpu_mem_arena = False
         # Each has a thread per core, and hundreds may be open. A shared pool is no way out: it always spins.
         share = max(1, _THREAD_BUDGET // (len(self._sessions) + 1))
@@ -110,7 +112,7 @@ def main() -> None:
     onnxruntime.set_default_logger_severity(_SILENT)
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(os.fdopen(os.dup(0), "rb"), requests), daemon=True).start()
-    host = Host()
+    host = Host(spin=False)
     while True:
         pickle.dump(host.serve(*requests.get()), replies, protocol=5)
         replies.flush()

@@ -10,7 +10,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from typing import Any, Literal
 
 import numpy as np
@@ -66,16 +66,17 @@ class Examination:
         outcome = Outcome(subject.name, short_site(subject.site), "unchecked", reason=subject.unfit)
         if subject.unfit is not None:
             return outcome
+        forms: list[Form] = []
         try:
             forms = self._workable_forms()
             broken = [found for found in self._faults.values() if found.failure.kind == "broken"]
             # On vectors, transposing and reshaping do nothing, so that they alone prove little.
-            if broken and all(len(form.recipe.get(("axes", 0), ())) <= 1 for form in forms):
+            if broken and all(form.rank == 1 for form in forms):
                 raise broken[0]
             if forms:
                 self._vary(forms)
         except _Found as found:
-            failure = self._smallest(found)
+            failure = self._smallest(found, forms)
             return replace(outcome, status="failed", oracle=self._oracle, reason=failure.text, case=repr(failure.case))
         if forms:
             notes = [*subject.notes, *self._gaps(forms), *self._notes.values()]
@@ -193,14 +194,15 @@ class Examination:
             if self._passed >= goal:
                 return
 
-    def _smallest(self, found: _Found) -> CheckFailure:
+    def _smallest(self, found: _Found, forms: list[Form]) -> CheckFailure:
         """Simplify one part at a time, for as long as the failure stays of its kind."""
-        space = Variations(found.form, self._subject.signature)
         while True:
+            form = found.form
+            base = next((each for each in forms if each.rank == form.rank), form)
+            lower = [form.with_ranks_of(each) for each in forms if each.rank < form.rank]
+            simpler = chain(lower, Variations(base, self._subject.signature).simpler(form))
             # Other values too: among a few elements, the ones that show the fault are easily missed.
-            candidates = (
-                replace(form, seed=form.seed + step) for form in space.simpler(found.form) for step in (0, 1, 2)
-            )
+            candidates = (replace(each, seed=each.seed + step) for each in simpler for step in (0, 1, 2))
             failures = filter(None, map(self._failure, candidates))
             smaller = next((each for each in failures if each.failure.kind == found.failure.kind), None)
             if smaller is None:

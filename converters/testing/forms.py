@@ -1,11 +1,8 @@
 """From a recipe to a node with arrays, and the variations of one that works."""
 
-import operator
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import takewhile
 from typing import Any, Literal
 
 import numpy as np
@@ -31,6 +28,14 @@ class Form:
     dynamic: bool = False
     scale: float = 1
     seed: int = 0
+
+    @property
+    def rank(self) -> int:
+        return len(self.recipe.get(("axes", 0), ()))
+
+    def with_ranks_of(self, other: "Form") -> "Form":
+        taken = {key: value for key, value in other.recipe.items() if key[0] in ("axes", "kind") and self.recipe[key]}
+        return replace(self, recipe=self.recipe | taken, weights=self.weights or other.weights)
 
 
 class Variations:
@@ -66,7 +71,7 @@ class Variations:
         """The forms that are simpler in one part."""
         for key, values in self._table.items():
             current = getattr(form, key) if isinstance(key, str) else form.recipe[key]
-            for value in takewhile(partial(operator.is_not, current), values):
+            for value in values[: next((index for index, each in enumerate(values) if each is current), 0)]:
                 yield _with(form, key, value)
 
 
@@ -84,7 +89,7 @@ def build(form: Form, node: NodeCase, signature: Signature, hints: Hints | None)
         if slot.variadic and node.domain == DOMAIN:
             counts[slot.name] = counts.get(slot.name, 0) + (draft is not None)
     counts |= {name: counts.get(name, max(counts.values(), default=2)) for name in signature.dynamic_outputs}
-    outputs = form.outputs
+    outputs = max(form.outputs, signature.fewest_outputs)
     if node.domain == DOMAIN:
         outputs = signature.outputs + sum(counts[name] - 1 for name in signature.dynamic_outputs)
     if (hint := bound_hint(hints, "inputs")) is not None:

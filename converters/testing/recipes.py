@@ -25,8 +25,8 @@ MAIN_AXES: dict[int, Axes] = {1: ("z",), 2: ("a", "z"), 3: ("a", "b", "z"), 4: (
 # All different, so that axes cannot be confused. Those that ops like to split have many divisors.
 _SIZES = {"a": [2], "b": [6, 3, 4], "c": [5, 8, 12], "d": [4], "z": [12, 4, 3, 2, 16], "n": [7], "k": [3, 1]}
 _KINDS = ["float32", "positive", "int64", "bool", "int32", "uint8", "int8", "float16"]
-_VECTOR = re.compile(r"gamma|beta|bias|scale|weight|shift|slope|mean|var|offset|alpha|zero|^[wg]$")
-_STEPS = 500
+_VECTOR = re.compile(r"gamma|gain|beta|bias|scale|weight|shift|slope|mean|var|offset|alpha|zero|^[wg]$")
+_NEAR_STEPS, _STEPS = 100, 300
 
 
 @dataclass(frozen=True)
@@ -83,12 +83,15 @@ def search(table: Mapping[tuple[str, Any], list[Any]], score: Callable[[Recipe],
         ((place, pick) for place, key in enumerate(keys) for pick in range(1, len(table[key]))), key=itemgetter(1)
     )
     given: set[tuple[int, ...]] = set()
+    # Many optional inputs are hard to guess at once. `plainest` adds them one by one to a recipe that has none.
+    bare = tuple(len(table[key]) - 1 if key[0] == "axes" and table[key][-1] is None else 0 for key in keys)
+    near = [start, *(changed(start, *move) for move in moves[:_NEAR_STEPS]), bare]
     current = start
-    for step in range(-1, _STEPS):
-        if step < len(moves):
-            candidate = start if step < 0 else changed(start, *moves[step])
+    for step in range(-len(near), _STEPS):
+        if step < 0:
+            candidate = near[step]
         else:
-            candidate = start if step % 100 == 0 else current
+            candidate = bare if step % 100 == 0 else current
             for place in rng.sample(range(len(keys)), rng.choice([1, 1, 2, 3])):
                 candidate = changed(candidate, place, int(len(table[keys[place]]) * rng.random() ** 2))
         if scored(candidate) == np.inf:

@@ -45,6 +45,7 @@ class Signature:
     multiplies: bool = False
     """Whether the code holds a matrix product, so that a weight is more likely a matrix than a vector."""
     dynamic_outputs: Sequence[str] = ()
+    fewest_outputs: int = 1
 
 
 class Code:
@@ -88,7 +89,9 @@ def of_functions(forms: Sequence[ShortForm], code: Code) -> Signature:
             if each.kind is not each.KEYWORD_ONLY and (each.default is None or each.default is each.empty):
                 continue
             default = None if each.default is each.empty else each.default
-            kind = _annotation(each) or _kind_of(default)
+            kind = _annotation(each)
+            if not kind or (default is not None and "|" in kind):  # of a union, the default tells the usual type
+                kind = _kind_of(default)
             option = Option(each.name, each.default is each.empty, _worth_trying(each.name, kind, default, code))
             known = options.get(each.name)
             if known is None or (option.required and not known.required):
@@ -118,7 +121,7 @@ def of_schema(schema: Any, code: Code) -> Signature:
         kind = attr.type.name.lower()
         kind = f"list[{kind[:-1]}]" if kind.endswith("s") else kind
         options.append(Option(name, attr.required, _worth_trying(name, kind, None, code)))
-    return Signature(inputs, options, len(schema.outputs), code.multiplies)
+    return Signature(inputs, options, len(schema.outputs), code.multiplies, fewest_outputs=max(schema.min_output, 1))
 
 
 def merged(written: Signature | None, schema: Signature | None) -> Signature:
@@ -186,7 +189,7 @@ def _lists(kind: str, default: Any, named: list[Any]) -> list[Any]:
         return [[value] for value in named if isinstance(value, str)]
     if "bool" in kind:
         return [[1], [0], [1, 0]]
-    if default:
+    if default and np.ndim(default) == 1 and np.asarray(default).dtype.kind in "if":
         return [list(default), [item + 1 for item in default]]
     return [[0.5, 1.75, 2.0, 0.25][:count] for count in (1, 2, 3, 4)] if "float" in kind else list(_INT_LISTS)
 

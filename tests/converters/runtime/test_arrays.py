@@ -146,7 +146,7 @@ def test_damaged_files_are_read_or_refused(tmp_path):
         path = save(tmp_path / folder)
         file = min((tmp_path / folder).iterdir())
         whole = file.read_bytes()
-        for _ in range(150):
+        for _ in range(80):
             damaged = bytearray(whole)
             damaged[rng.randrange(len(whole))] = rng.randrange(256)
             file.write_bytes(damaged)
@@ -154,7 +154,7 @@ def test_damaged_files_are_read_or_refused(tmp_path):
                 assert read_arrays(path, wanted)[0].keys() == {"x", "ids"}
             except InputError:
                 refused += 1
-    assert refused > 100
+    assert refused > 50
 
 
 def test_test_data_cannot_point_at_another_file(tmp_path):

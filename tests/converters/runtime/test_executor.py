@@ -12,7 +12,7 @@ from converters.runtime import Executor, Runtime
 from custom_op.errors import InputError, RunError
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
-HEADER = '<ir_version: 10, opset_import: ["": 18, "local": 1]>'
+HEADER = '<ir_version: 10, opset_import: ["": 18, "local": 1, "com.microsoft": 1]>'
 
 BRANCHES = """g (float[2,3] x, bool c) => (float[?,?] y) <float[3] w = {1, 2, 3}> {
     a = Abs(x)
@@ -83,6 +83,17 @@ CASES = {
             y = If(has) <then_branch = t () => (float[2,3] p) { v = OptionalGetElement(o) p = Neg(v) },
                          else_branch = e () => (float[2,3] q) { q = Identity(n) }> }""",
         {"o": X * 3},
+    ),
+    "inference that needs sizes": (
+        """g (float[2,3] x, uint8[2,1,8] w, float[2] s) => (float[2,2] y) { bias = Neg(s)
+            y = com.microsoft.MatMulNBits<K = 3, N = 2, block_size = 16>(x, w, s, "", "", bias) }""",
+        {"w": np.arange(16, dtype=np.uint8).reshape(2, 1, 8), "s": np.float32([1, 2])},
+    ),
+    "rank that only one branch takes": (
+        """g (float[] x, bool c) => (float[] y) { n = Neg(x)
+            y = If(c) <then_branch = t () => (float[] p) { p = Transpose<perm = [0, 2, 1]>(n) },
+                       else_branch = e () => (float[] q) { q = Abs(n) }> }""",
+        {"c": scalar(False)},
     ),
     "strings across a kernel": (
         """g (float[2,3] x) => (string[2,3] s, float[2,3] y) { s = Cast<to = 8>(x)  f = Cast<to = 1>(s)  n = Neg(f)

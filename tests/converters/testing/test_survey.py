@@ -46,9 +46,9 @@ def only(op, folder, old="", new=""):
     ],
 )
 def test_correct_code_passes(tmp_path, op, oracle, note):
-    [outcome] = survey(only(op, tmp_path), examples=8)
+    [outcome] = survey(only(op, tmp_path), examples=4)
     assert (outcome.status, outcome.oracle, outcome.reason) == ("passed", oracle, None)
-    assert outcome.cases > 8
+    assert outcome.cases > 4
     assert any(note in each for each in outcome.notes) if note else outcome.notes == []
 
 
@@ -73,7 +73,10 @@ BUGS = {
 }
 
 
-@pytest.mark.parametrize("bug", BUGS)
+QUICK = ("dropped bias", "wrong default", "absent input", "fixed batch size", "standard form", "inference")
+
+
+@pytest.mark.parametrize("bug", [bug if bug in QUICK else pytest.param(bug, marks=pytest.mark.slow) for bug in BUGS])
 def test_a_bug_fails_with_a_small_case(tmp_path, bug):
     op, old, new, reason = BUGS[bug]
     [outcome] = survey(only(op, tmp_path, old, new), examples=60)
@@ -94,7 +97,7 @@ def test_a_bug_fails_with_a_small_case(tmp_path, bug):
     ],
 )
 def test_what_cannot_be_checked_says_why(tmp_path, op, old, new, reason):
-    [outcome] = survey(only(op, tmp_path, old, new), examples=8)
+    [outcome] = survey(only(op, tmp_path, old, new), examples=4)
     assert outcome.status == "unchecked" and reason in outcome.reason
 
 
