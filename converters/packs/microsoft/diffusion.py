@@ -87,7 +87,7 @@ def bias_add(op: Builder, x: Value, bias: Value, skip: Value) -> Value:
 
 
 @decomposition(source="NhwcConv", domain=ANY_DOMAIN)
-def nhwc_conv(op: Builder, x: Value, weight: Value, bias: Value | None = None, **geometry: Any) -> Value:
+def nhwc_conv(op: Builder, x: Value, weight: Value, bias: Value | None = None, **geometry: object) -> Value:
     """Conv with the channels last in the input, the output and (whatever the schema says) the weight."""
     rank = x.rank if weight.shape is None else weight.rank
     channels_first = [0, rank - 1, *range(1, rank - 1)]

@@ -1,7 +1,6 @@
 """Sampling, pooling and transposed convolution on images."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -85,7 +84,7 @@ def conv_transpose_with_dynamic_pads(
     bias: Value | None = None,
     *,
     auto_pad: str = "NOTSET",
-    **geometry: Any,
+    **geometry: object,
 ) -> Value:
     """ConvTranspose with its pads as an input."""
     # The kernel lets the SAME modes override the pads, and the pads override VALID.
@@ -125,6 +124,8 @@ def max_pool_with_mask(
         place = op.Reshape(op.Range(0, op.Size(mask), 1), op.Shape(mask))
         masked = op.And(masked, place > 0)
     masked = masked.to(np.int64)
+    before: int | Value
+    after: int | Value
     for axis in reversed(range(spatial)):
         size, kernel, stride = x.dim(2 + axis), kernel_shape[axis], strides[axis] if strides else 1
         before, after = (pads[axis], pads[spatial + axis]) if pads and auto_pad == "NOTSET" else (0, 0)

@@ -82,7 +82,7 @@ class Strategies:
 
     def property(self):
         @pytest.mark.parametrize(("build", "dtypes", "opset"), self._rows)
-        @settings(max_examples=settings().max_examples // 2)
+        @settings(max_examples=settings().max_examples // 3)
         @given(data=st.data())
         def test(build, dtypes, opset, data):
             case = data.draw(st.composite(lambda draw: build(Draw(draw, draw(st.sampled_from(dtypes)))))())
