@@ -1,6 +1,6 @@
 """Whole models as files and graphs: reading, weights on disk, scopes, order, opsets, functions and writing."""
 
-from converters.model.calls import function_key, local_functions
+from converters.model.calls import drop_uncalled, function_key, local_functions
 from converters.model.copying import Progress
 from converters.model.functions import inline_functions
 from converters.model.names import node_label
@@ -17,7 +17,7 @@ from converters.model.scopes import (
     walk_nodes,
 )
 from converters.model.tensors import byte_size, walk_tensors
-from converters.model.weights import Model, Weights, is_reference, load_tensor, materialize, point_at
+from converters.model.weights import Model, Weights, copy_of, is_reference, load_tensor, materialize, point_at
 from converters.model.writing import Staged, Written, stage
 
 __all__ = [
@@ -29,6 +29,8 @@ __all__ = [
     "Written",
     "all_names",
     "byte_size",
+    "copy_of",
+    "drop_uncalled",
     "find_schema",
     "free_names",
     "function_key",
