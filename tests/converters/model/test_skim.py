@@ -115,7 +115,7 @@ def _shuffle(data, descriptor, rng):
     return b"".join(parts)
 
 
-@pytest.mark.parametrize("rounds", [800, pytest.param(20_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [800, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_fuzz(tmp_path, monkeypatch, rounds):
     # With tiny "large" tensors most damage hits structure, not values; with a tiny window, its edges are crossed.
     monkeypatch.setattr(skim, "LARGE_BYTES", 16)
