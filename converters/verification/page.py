@@ -13,6 +13,7 @@ from converters.verification.verdict import NodeResult, Verification, printable
 from custom_op.errors import InputError
 
 _LISTED_NODES = 2000
+_WORDS = ("Status", "Oracle")  # columns of our own words, which serve as their classes
 _STYLE = """
 :root { color-scheme: light dark; --text: #1c2330; --soft: #5b6575; --line: #d9dee6; --page: #fff; --panel: #f5f7fa;
   --passed: #1a7f45; --failed: #c62828; --unverified: #9a6200; --unchecked: #9a6200; --skipped: #5b6575; }
@@ -23,9 +24,9 @@ body { font: 15px/1.5 system-ui, sans-serif; color: var(--text); background: var
 header { background: var(--panel); border-left: 6px solid; border-radius: 4px; padding: .8rem 1.2rem; }
 h1 { font-size: 1.3rem; margin: 0; } h2 { font-size: 1.05rem; margin: 2rem 0 .5rem; }
 header p { color: var(--text); margin: .3rem 0; } p, td, li { overflow-wrap: anywhere; }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
+table { font-size: 13px; border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; padding: .25rem 1rem .25rem 0; border-bottom: 1px solid var(--line); vertical-align: top; }
-th, .legend, summary { color: var(--soft); font-weight: 500; } summary { cursor: pointer; margin-top: 1rem; }
+th, .legend { color: var(--soft); font-weight: 500; } 
 .number { text-align: right; white-space: nowrap; } td[class] { white-space: nowrap; }
 .passed { color: var(--passed); } .failed { color: var(--failed); } .skipped { color: var(--skipped); }
 .unverified, .unchecked { color: var(--unverified); }
@@ -91,7 +92,7 @@ def _conversion(report: Mapping[str, Any]) -> list[str]:
     ops.sort(key=lambda row: (row[2] > 0, row[1] == row[2], row[0]))
     ops += [("All nodes", sum(before.values()), sum(after.values()))] if ops else []
     old, new = report.get("source_opset"), report.get("opset")
-    opset = f"opset {new}" if old in (None, new) else f"opset {old} raised to {new}"
+    opset = f"opset {new}" if old in (None, new) else f"opset {new}, raised from {old}"
     return [
         _table(f"Converted, at {opset}", ("Op", "Nodes", "Plugin", "Target"), converted),
         _table("Kept", ("Op", "Nodes"), list(report.get("kept", {}).items())),
@@ -118,7 +119,7 @@ def _table(title: str, heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> s
     numbers = {column for column in filled if not isinstance(rows[0][column], str)}
 
     def cell(tag: str, column: int, value: Any) -> str:
-        kind = "number" if column in numbers else value if tag == "td" and heads[column] == "Status" else None
+        kind = "number" if column in numbers else value if tag == "td" and heads[column] in _WORDS else None
         if isinstance(value, float):
             value = f"{value:.2g}" if math.isfinite(value) else "∞"
         return f"<{tag}{f' class={kind}' if kind else ''}>{'' if value is None else _text(value)}</{tag}>"

@@ -1,48 +1,28 @@
-"""The `Feed` that hints are given, and the wishes that it collects for the graph's inputs."""
+"""The `Feed` that hints are given: it turns their requests into wishes for the graph's inputs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from onnx import TensorProto, helper
+from onnx import NodeProto, TensorProto, helper
 
 from converters.runtime.fitting import declared_dtype, declared_shape
-from converters.verification.inputs.sizes import Sizes
+from converters.verification.inputs.draft import Draft
 from converters.verification.inputs.tracing import Link, Source
 from converters.verification.scope import Scope
 
 _ELEMENTS = (Link.SAME, Link.RESHAPED, Link.PICKED)
 
 
-@dataclass(eq=False)
-class Wish:
-    """What the nodes that read one graph input ask of its values. Earlier fields outrank later ones."""
-
-    values: np.ndarray | None = None
-    counts: np.ndarray | None = None  # the number of ones in each row of a mask
-    padding: str | None = None
-    bounds: tuple[float, float] | None = None
-
-
-@dataclass
-class Round:
-    """One pass over the hints."""
-
-    sizes: Sizes
-    wishes: dict[str, Wish]
-    peek: Callable[[str], Any]  # a value of the original under the wishes so far, or None
-
-
 class TracedFeed:
     """Implements `onnx_plugin.hints.Feed`."""
 
-    def __init__(self, scope: Scope, name: str, source: Source | None, state: Round) -> None:
+    def __init__(self, scope: Scope, reader: NodeProto, name: str, source: Source | None, draft: Draft) -> None:
         self._scope = scope
         self._name = name
         self._source = source
-        self._state = state
+        self._draft = draft
+        self._reader = reader
 
     @property
     def dtype(self) -> np.dtype[Any] | None:
@@ -54,17 +34,17 @@ class TracedFeed:
             return np.dtype(helper.tensor_dtype_to_np_dtype(number))
         if kind is not None and (dtype := declared_dtype(kind)) is not None:
             return dtype
-        return getattr(self._state.peek(self._name), "dtype", None)
+        return getattr(self._computed(), "dtype", None)
 
     @property
     def shape(self) -> tuple[int, ...] | None:
         evident = self.evident_shape
-        return evident if evident is not None else getattr(self._state.peek(self._name), "shape", None)
+        return evident if evident is not None else getattr(self._computed(), "shape", None)
 
     @property
     def evident_shape(self) -> tuple[int, ...] | None:
         """The shape, if it takes no run of the model to tell."""
-        sizes = self._state.sizes
+        sizes = self._draft.sizes
         if (constant := self._scope.constant(self._name)) is not None:
             return tuple(constant.dims)
         if source := self._linked(Link.SAME, Link.SHAPE):
@@ -101,17 +81,17 @@ class TracedFeed:
 
     def resize(self, *sizes: int | None) -> None:
         if source := self._linked(Link.SAME, Link.SHAPE):
-            self._state.sizes.ask(source.name, sizes)
+            self._draft.sizes.ask(source.name, sizes)
 
     def between(self, low: float, high: float) -> None:
         if source := self._linked(Link.SIZE):
             low, high = sorted(_undone(source, np.array([low, high])))
-            shape = self._state.sizes.shape(source.name)
+            shape = self._draft.sizes.shape(source.name)
             if -len(shape) <= source.axis < len(shape) and not low <= shape[source.axis] <= high:
                 self._ask_size(source, np.clip(shape[source.axis], low, high))
         elif source := self._linked(*_ELEMENTS):
             low, high = sorted(float(each) for each in _undone(source, np.array([low, high])))
-            wish = self._state.wishes[source.name]
+            wish = self._draft.wishes[source.name]
             earlier = wish.bounds or (low, high)
             both = max(low, earlier[0]), min(high, earlier[1])
             wish.bounds = both if both[0] <= both[1] else earlier
@@ -120,14 +100,14 @@ class TracedFeed:
         if padding not in ("either", "left", "right"):
             raise ValueError(f"padding is 'either', 'left' or 'right', not {padding!r}")
         if source := self._linked(*_ELEMENTS):
-            wish = self._state.wishes[source.name]
+            wish = self._draft.wishes[source.name]
             wish.padding = padding if wish.padding in (None, "either") else wish.padding
 
     def fill(self, values: ArrayLike) -> None:
         source = self._linked(Link.SAME, Link.RESHAPED, Link.SIZE, Link.COUNT)
         if source is None:
             return
-        array, wish = _undone(source, np.asarray(values)), self._state.wishes[source.name]
+        array, wish = _undone(source, np.asarray(values)), self._draft.wishes[source.name]
         if source.link is Link.SIZE:
             self._ask_size(source, array.max())
         elif source.link is Link.COUNT:
@@ -135,14 +115,21 @@ class TracedFeed:
         elif wish.values is None:
             wish.values = array
 
+    def _computed(self) -> Any:
+        """Only values of the main graph can be fetched. One run serves all the inputs of the node."""
+        scope = self._scope
+        homes = {name: scope.home(name) for name in self._reader.input if scope.producer(name) is not None}
+        names = tuple(name for name, home in homes.items() if home is not None and home.parent is None)
+        return self._draft.peek(self._reader.op_type, names).get(self._name) if self._name in names else None
+
     def _linked(self, *links: Link) -> Source | None:
         return self._source if self._source is not None and self._source.link in links else None
 
     def _ask_size(self, source: Source, size: Any) -> None:
-        sizes: list[int | None] = [None] * len(self._state.sizes.shape(source.name))
+        sizes: list[int | None] = [None] * len(self._draft.sizes.shape(source.name))
         if -len(sizes) <= source.axis < len(sizes):
             sizes[source.axis] = int(size)
-            self._state.sizes.ask(source.name, sizes)
+            self._draft.sizes.ask(source.name, sizes)
 
 
 def _undone(source: Source, values: np.ndarray) -> np.ndarray:

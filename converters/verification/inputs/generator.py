@@ -1,11 +1,8 @@
 """Makes up one trial after another, learning from which of them the original refuses."""
 
 import itertools
-import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,29 +12,21 @@ from converters.catalog import Catalog
 from converters.model import is_standard, opset_versions, origin_type, plain_domain, subgraphs
 from converters.runtime.fitting import declared_dtype, declared_shape, required_inputs
 from converters.verification.checks import Trial
-from converters.verification.inputs.feeds import Round, TracedFeed, Wish
+from converters.verification.inputs.draft import CannotGenerate, Draft, Peek
+from converters.verification.inputs.feeds import TracedFeed
 from converters.verification.inputs.guesses import FALLBACKS, FIRST, STYLES, Guess, Style
 from converters.verification.inputs.sizes import Port, Sizes
 from converters.verification.inputs.standard import STANDARD_HINTS
 from converters.verification.inputs.tracing import Source, trace
-from converters.verification.inputs.values import make_array
 from converters.verification.oracles import Values
 from converters.verification.scope import Scope
-from custom_op.errors import OnnxPluginError, PluginError
+from custom_op.errors import PluginError
 from onnx_plugin.hints import bound_hint, call_hint
 from onnx_plugin.node import read_attributes
 
-MAX_BYTES = 1 << 30
-"""The most that one trial's generated inputs may take. docs/verification.md states it."""
-
 _MAX_ROUNDS = 5
-_PEEKS_PER_OP = 2  # in one round: a model's layers repeat, and each peek runs the model up to there
 _ENOUGH_GUESSES = 2
 _DESCRIBED = 3
-
-
-class CannotGenerate(OnnxPluginError):
-    """No inputs can be made up for this model."""
 
 
 @dataclass
@@ -57,7 +46,7 @@ class Generator:
         scope: Scope,
         catalog: Catalog,
         shapes: Mapping[str, Sequence[int]],
-        peek: Callable[[Sequence[str], Values], Values],
+        peek: Peek,
     ) -> None:
         self.notes: list[str] = []
         self._scope = scope
@@ -108,39 +97,21 @@ class Generator:
         return bound_hint(self._catalog.hints(origin_type(node, self._versions)), "inputs")
 
     def _trial(self, guess: Guess, number: int, seed: int) -> Trial:
-        style, sizes = STYLES[number], Sizes(list(self._ports.values()), guess, self._shapes, self._images)
-        arrays = partial(self._arrays, sizes, guess, style, number, seed)
-        peeked: dict[Any, Values] = {}
+        sizes = Sizes(list(self._ports.values()), guess, self._shapes, self._images)
+        draft = Draft(self._ports, sizes, guess, number, seed, self._peek)
         for _ in range(_MAX_ROUNDS):
-            before, wishes, peeks = sizes.shapes(), {name: Wish() for name in self._ports}, Counter[str]()
-            self._check_size(before)
-            sizes.start_round()
+            before = sizes.shapes()
+            draft.start_round()
             for index, reader in enumerate(self._readers):
-
-                def peek(
-                    name: str, index: int = index, wishes: dict[str, Wish] = wishes, peeks: Counter[str] = peeks
-                ) -> Any:
-                    reader = self._readers[index]
-                    key = index, tuple(sizes.shapes().values())
-                    if key not in peeked and peeks[reader.node.op_type] < _PEEKS_PER_OP:
-                        peeks[reader.node.op_type] += 1
-                        names = [
-                            n
-                            for n in reader.node.input
-                            if reader.scope.home(n) is self._scope and self._scope.producer(n)
-                        ]
-                        peeked[key] = self._peek(names, arrays(wishes)) if names else {}
-                    return peeked.get(key, {}).get(name)
-
-                self._consult(reader, Round(sizes, wishes, peek), np.random.default_rng([seed, index]))
+                self._consult(reader, draft, np.random.default_rng([seed, index]))
             if sizes.shapes() == before:
                 break
-        feeds = arrays(wishes)
-        return Trial(feeds, _describe(feeds, style))
+        feeds = draft.arrays()
+        return Trial(feeds, _describe(feeds, draft.style))
 
-    def _consult(self, reader: _Reader, state: Round, rng: np.random.Generator) -> None:
+    def _consult(self, reader: _Reader, draft: Draft, rng: np.random.Generator) -> None:
         pairs = zip(reader.node.input, reader.sources, strict=True)
-        feeds = [TracedFeed(reader.scope, name, source, state) if name else None for name, source in pairs]
+        feeds = [TracedFeed(reader.scope, reader.node, name, source, draft) if name else None for name, source in pairs]
         try:
             call_hint(reader.hint, rng, feeds, reader.attrs)
         except PluginError as error:
@@ -149,32 +120,6 @@ class Generator:
             # The trial goes on without it: whether the inputs are valid is for the original to say.
             if (note := f"{error}; inputs were generated without it") not in self.notes:
                 self.notes.append(note)
-
-    def _arrays(
-        self, sizes: Sizes, guess: Guess, style: Style, number: int, seed: int, wishes: Mapping[str, Wish]
-    ) -> Values:
-        shapes, feeds, switches = sizes.shapes(), {}, 0
-        self._check_size(shapes)
-        for index, (name, port) in enumerate(self._ports.items()):
-            wish, rng = wishes[name], np.random.default_rng([index, seed, 1])
-            if port.dtype == bool and math.prod(shapes[name]) == 1 and wish.values is None:
-                # Switches count through their combinations, so that each branch is taken.
-                wish, switches = Wish(np.array(not number >> switches % 3 & 1)), switches + 1
-            make = partial(make_array, port, shapes[name], wish, guess, style, rng)
-            feeds[name] = [make(), make()] if port.is_sequence else make()
-        return feeds
-
-    def _check_size(self, shapes: Mapping[str, Sequence[int]]) -> None:
-        # An empty array holds nothing, but numpy and onnxruntime still reckon with its other sizes.
-        sizes = {
-            name: math.prod(filter(None, shape)) * self._ports[name].dtype.itemsize for name, shape in shapes.items()
-        }
-        if sum(sizes.values()) > MAX_BYTES:
-            name = max(sizes, key=lambda name: sizes[name])
-            raise CannotGenerate(
-                f"the inputs are too large to generate: the limit is {MAX_BYTES >> 20} MiB, "
-                f"and {name!r} has the shape {list(shapes[name])}"
-            )
 
 
 def _port(value: ValueInfoProto) -> Port:

@@ -14,6 +14,7 @@ Dim = int | str | None
 Key = str | tuple[str, int]  # a symbol, or the input and axis of a size without one
 
 _NO_NAME = {"?", "None", "none", "-1", "*"}
+_ENCODER = "(?<![a-z])enc"  # not as in "sequence"
 _CACHE_ROOM = 8
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
@@ -50,7 +51,7 @@ class Sizes:
         self._past = next((key for key, place in self._free() if self._is_past(key, *place)), None)
         for name, dims in self._dims.items():
             # Exporters often give a decoder's mask the new tokens' length, though it spans the cache too.
-            own = self._past is not None and "mask" in name.lower() and "enc" not in name.lower()
+            own = self._past is not None and "mask" in name.lower() and not re.search(_ENCODER, name.lower())
             if own and len(dims) == 2 and not isinstance(dims[1], int) and not guess.alike:
                 dims[1] = dims[1] if _is_total(dims[1]) else f"total of {name}"
         self._places = dict(reversed(self._free()))
@@ -127,7 +128,7 @@ class Sizes:
             return guess.batch
         if self._images and rank >= 4 and axis >= 1 and not re.search("seq|len|chan", words):
             return guess.image
-        if re.search(r"enc|kv|key|context", words):
+        if re.search(f"{_ENCODER}|kv|key|context", words):
             return guess.sequence + 2
         if re.search("seq|len", words) or (axis == 1 and not re.search("hidden|feat|dim|chan", words)):
             return 1 if guess.decodes and self._past is not None else guess.sequence
@@ -135,7 +136,7 @@ class Sizes:
 
     def _is_past(self, key: Key, name: str, axis: int) -> bool:
         words = key.lower() if isinstance(key, str) else ""
-        if _is_total(words) or re.search("enc|max", words) or "encoder" in name:
+        if _is_total(words) or re.search(f"{_ENCODER}|max", words) or "encoder" in name:
             return False
         own = not words or key not in self._elsewhere
         return "past" in words or ("past" in name.lower() and axis == self._ranks.get(name, 0) - 2 > 0 and own)

@@ -1,7 +1,6 @@
 """What standard ops need of their inputs, said as a pack's hints say it."""
 
 from collections.abc import Callable
-from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -147,7 +146,7 @@ def _quantize(rng: Rng, x: Feed, scale: Feed, zero_point: Feed | None) -> None:
     step, zero = scale.small_constant, np.uint8(0) if zero_point is None else zero_point.small_constant
     if step is not None and step.size and zero is not None and zero.size and not is_float(zero.dtype):
         # The range that the model was calibrated for.
-        limits: Any = ml_dtypes.iinfo(zero.dtype)
+        limits = ml_dtypes.iinfo(zero.dtype)  # type: ignore[no-untyped-call]
         x.between(
             *(float(step.max()) * (int(end) - float(zero.astype(float).mean())) for end in (limits.min, limits.max))
         )

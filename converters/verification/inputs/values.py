@@ -1,17 +1,27 @@
 """An array for one graph input, from what was asked of it and the trial's style."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from converters.runtime.fitting import is_float
-from converters.verification.inputs.feeds import Wish
 from converters.verification.inputs.guesses import Guess, Style
 from converters.verification.inputs.sizes import Port
 
 _WORDS = np.array(["the", "cat", "Sat", "on a mat", "42", "über", "."], object)
+
+
+@dataclass(eq=False)
+class Wish:
+    """What the nodes that read one graph input ask of its values. Earlier fields outrank later ones."""
+
+    values: np.ndarray | None = None
+    counts: np.ndarray | None = None  # the number of ones in each row of a mask
+    padding: str | None = None
+    bounds: tuple[float, float] | None = None
 
 
 def make_array(
@@ -38,10 +48,10 @@ def _values(
     if is_float(dtype) or dtype.kind == "c":
         if wish.bounds is not None:
             return rng.uniform(*wish.bounds, shape)
-        limit = float(ml_dtypes.finfo(dtype).max)
+        limit = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         normal = rng.standard_normal(shape, np.float64 if dtype.itemsize > 4 else np.float32)
         return np.clip(normal * style.spread + style.mean, -limit, limit)
-    limits = ml_dtypes.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     # A narrow integer is a quantized value, and a wide one most likely an index or a count.
     low, high = wish.bounds or ((limits.min, limits.max) if dtype.itemsize <= 2 else guess.integers)
     low, high = max(math.ceil(low), int(limits.min)), min(math.floor(high), int(limits.max), 2**62)

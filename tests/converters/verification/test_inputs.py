@@ -42,7 +42,7 @@ def test_a_decoder_gets_prefill_and_decode_with_lengths_that_agree():
     lengths = set()
     for feeds in generated(decoder()):
         new, past = feeds["input_ids"].shape[1], feeds["past_key"].shape[2]
-        assert feeds["attention_mask"].shape[1] in (past + new, past)  # the latter in a shared buffer
+        assert feeds["attention_mask"].shape[1] == past + new
         lengths.add((min(new, 2), min(past, 1)))
     assert {(2, 0), (1, 1)} <= lengths
 
