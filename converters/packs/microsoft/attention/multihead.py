@@ -148,8 +148,8 @@ def _heads(
     if bias is not None:
         hidden = parts[0].dim(2)
         biases = list(op.Split(widen(bias), [hidden, hidden, bias.dim(0) - 2 * hidden], outputs=3))
-    layouts = False, *[_is_cached(key, value)] * 2
-    return [_biased_heads(op, widen(x), *rest, heads) for x, *rest in zip(parts, biases, layouts, strict=True)]
+    cached = _is_cached(key, value)
+    return [_biased_heads(op, widen(x), biases[i], i > 0 and cached, heads) for i, x in enumerate(parts)]
 
 
 def _is_cached(key: Value | None, value: Value | None) -> bool | None:

@@ -46,7 +46,8 @@ def multi_head_attention(
             scores = scores + attention_bias.astype(np.float32)
         scores = scores + mask_penalty(key_padding_mask, (batch, queries, keys), mask_filter_value, unidirectional == 1)
     y = np.einsum("bnst,btnh->bsnh", _softmax(scores), v).reshape(batch, queries, -1)
-    return tuple(x.astype(query.dtype) for x in (y, k.swapaxes(1, 2), v.swapaxes(1, 2), scores))
+    with np.errstate(over="ignore"):
+        return tuple(x.astype(query.dtype) for x in (y, k.swapaxes(1, 2), v.swapaxes(1, 2), scores))
 
 
 @reference(source="SparseAttention", domain=ANY_DOMAIN)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from hypothesis import settings
 from hypothesis import strategies as st
 
 from converters import convert, verify
@@ -17,6 +18,8 @@ SCALES = st.sampled_from([None, None, 0.0, 0.3, -0.5])
 FILTERS = st.sampled_from([None, LOWEST, -3.0, -1e9])
 
 at_both_ends = pytest.mark.parametrize("opset", [13, 28])
+# An attention case costs a conversion of a hundred nodes, so these tests take a part of the profile's examples.
+fewer = settings(max_examples=settings().max_examples // 2)
 
 
 def maybe(strategy):

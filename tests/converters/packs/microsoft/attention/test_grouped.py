@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import onnxruntime
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from converters import Session, convert
@@ -17,6 +17,7 @@ from tests.converters.packs.microsoft.attention.drawing import (
     angle_caches,
     at_both_ends,
     check_without_ranks,
+    fewer,
     int32,
     maybe,
     score_biases,
@@ -102,17 +103,21 @@ def grouped_attentions(draw, kinds=KINDS, quantized=False):
 
 
 @at_both_ends
-@given(case=grouped_attentions(), dynamic=st.booleans())
-def test_group_query_attention(case, opset, dynamic):
-    check_plugin(case, opset=opset, dynamic=dynamic)
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=settings().max_examples // 7)
+@given(data=st.data(), dynamic=st.booleans())
+def test_group_query_attention(data, kind, opset, dynamic):
+    check_plugin(data.draw(grouped_attentions([kind])), opset=opset, dynamic=dynamic)
 
 
 @at_both_ends
+@fewer
 @given(case=grouped_attentions(KINDS[1:], quantized=True), dynamic=st.booleans())
 def test_quantized_caches(case, opset, dynamic):
     check_plugin(case, opset=opset, dynamic=dynamic)
 
 
+@fewer
 @given(case=grouped_attentions())
 def test_inputs_of_unknown_rank(case):
     check_without_ranks(case, *range(17))

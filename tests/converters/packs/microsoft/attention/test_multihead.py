@@ -16,6 +16,7 @@ from tests.converters.packs.microsoft.attention.drawing import (
     SCALES,
     at_both_ends,
     check_without_ranks,
+    fewer,
     int32,
     masks,
     maybe,
@@ -105,28 +106,33 @@ PACKABLE = multi_heads(caches=["none"], layouts=["tokens"], keys="same")
 
 
 @at_both_ends
+@fewer
 @given(case=multi_heads(), dynamic=st.booleans())
 def test_multi_head_attention(case, opset, dynamic):
     check_plugin(case, opset=opset, dynamic=dynamic)
 
 
 @at_both_ends
+@fewer
 @given(case=decoder_steps(), dynamic=st.booleans())
 def test_decoder_masked_multi_head_attention(case, opset, dynamic):
     check_plugin(case, opset=opset, dynamic=dynamic)
 
 
 @at_both_ends
+@fewer
 @given(case=PACKABLE, count=st.sampled_from([2, 3]), dynamic=st.booleans())
 def test_packed_forms(case, count, opset, dynamic):
     check_plugin(packed(case, count), opset=opset, dynamic=dynamic)
 
 
+@fewer
 @given(case=multi_heads())
 def test_inputs_of_unknown_rank(case):
     check_without_ranks(case, 0, 1, 2, 3, 5, 6, 7, 8, 9)
 
 
+@fewer
 @given(case=PACKABLE | multi_heads(caches=["growing"], keys="same"), count=st.sampled_from([2, 3]))
 def test_the_reference_agrees_with_onnxruntime_on_the_unpacked_form(case, count):
     case = replace(case, outputs=[case.inputs[0].dtype] * 3)

@@ -13,6 +13,7 @@ from tests.converters.packs.microsoft.attention.drawing import (
     LOWEST,
     SCALES,
     at_both_ends,
+    fewer,
     int32,
     masks,
     maybe,
@@ -77,12 +78,14 @@ def quantized_attentions(draw):
 
 
 @at_both_ends
+@fewer
 @given(case=attentions(), dynamic=st.booleans())
 def test_attention(case, opset, dynamic):
     check_plugin(case, opset=opset, dynamic=dynamic)
 
 
 @at_both_ends
+@fewer
 @given(case=quantized_attentions(), dynamic=st.booleans())
 def test_quantized_attention(case, opset, dynamic):
     check_plugin(case, opset=opset, dynamic=dynamic)

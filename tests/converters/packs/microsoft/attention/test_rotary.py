@@ -12,6 +12,7 @@ from tests.converters.packs.microsoft.attention.drawing import (
     angle_caches,
     at_both_ends,
     check_without_ranks,
+    fewer,
 )
 
 ROWS = 6
@@ -45,17 +46,20 @@ def rotaries(draw, multimodal=False):
 
 
 @at_both_ends
+@fewer
 @given(case=rotaries(), dynamic=st.booleans())
 def test_rotary_embedding(case, opset, dynamic):
     check_plugin(case, opset=opset, dynamic=dynamic)
 
 
 @at_both_ends
+@fewer
 @given(case=rotaries(multimodal=True), dynamic=st.booleans())
 def test_multimodal_rotary_embedding(case, opset, dynamic):
     check_plugin(case, opset=opset, dynamic=dynamic)
 
 
+@fewer
 @given(case=rotaries())
 def test_inputs_of_unknown_rank(case):
     check_without_ranks(case, 0, 1, 2, 3)

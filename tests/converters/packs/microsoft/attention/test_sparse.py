@@ -6,7 +6,15 @@ from hypothesis import strategies as st
 from converters.packs.microsoft.attention.references import sparse_attention
 from converters.testing import NodeCase, check_plugin
 from converters.testing.strategies import tensors
-from tests.converters.packs.microsoft.attention.drawing import FLAGS, FLOATS, SCALES, angle_caches, at_both_ends, int32
+from tests.converters.packs.microsoft.attention.drawing import (
+    FLAGS,
+    FLOATS,
+    SCALES,
+    angle_caches,
+    at_both_ends,
+    fewer,
+    int32,
+)
 
 BLOCK, BLOCKS = 16, 3
 
@@ -39,11 +47,13 @@ def sparse_attentions(draw):
 
 
 @at_both_ends
+@fewer
 @given(case=sparse_attentions(), dynamic=st.booleans())
 def test_sparse_attention(case, opset, dynamic):
     check_plugin(case, opset=opset, dynamic=dynamic)
 
 
+@fewer
 @given(case=sparse_attentions())
 def test_the_reference_agrees_with_the_kernel_on_bound_buffers(case):
     session = onnxruntime.InferenceSession(case.model().SerializeToString())
