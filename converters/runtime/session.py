@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from onnx import ModelProto, NodeProto, TypeProto, ValueInfoProto
 
 from converters.catalog import Catalog, Location, Plugins, as_list
@@ -44,7 +45,7 @@ class Session:
         optimize: bool = False,
     ) -> None:
         if not isinstance(model, Model):
-            model = read_model(ModelProto.FromString(model) if isinstance(model, bytes) else model)
+            model = read_model(_parsed(model) if isinstance(model, bytes) else model)
         self._graph = model.proto.graph
         self._types = {value.name: value.type for value in self._graph.input}
         self._required = required_inputs(self._graph)
@@ -90,6 +91,13 @@ class IsolatedSession(Session):
 
     def _runtime(self, libraries: Iterable[Location], optimize: bool) -> Runtime:
         return Runtime(isolated=True, libraries=libraries, optimize=optimize)
+
+
+def _parsed(data: bytes) -> ModelProto:
+    try:
+        return ModelProto.FromString(data)
+    except DecodeError as error:
+        raise InputError("these bytes are not a serialized ONNX model") from error
 
 
 def _described(value: ValueInfoProto) -> NodeArg:

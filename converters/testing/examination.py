@@ -82,20 +82,24 @@ class Examination:
             notes = [*subject.notes, *self._gaps(forms), *self._notes.values()]
             return replace(outcome, status="passed", oracle=self._oracle, cases=self._passed, notes=notes)
         if self._faults:
-            return replace(outcome, reason=f"no node that was tried converts: {_first(self._faults).failure.text}")
+            first = next(iter(self._faults.values())).failure
+            return replace(outcome, reason=f"no node that was tried converts: {first.text}")
         if self._bug is not None:
             return replace(outcome, status="failed", reason=self._bug)
         way_out = "state its shapes and values in an `inputs` hint, or write a test with check_plugin"
         return replace(outcome, reason=f"no inputs were found that its oracle takes ({self._refusal[1]}); {way_out}")
 
     def _workable_forms(self) -> list[Form]:
-        # An output of higher rank than any input is mostly numpy's broadcasting at work on a wrong guess.
+        # An output of higher rank than any input is mostly numpy's broadcasting at work on a wrong guess, and few
+        # ops are meant for five axes. Both come last.
         for oracle in self._subject.oracles:
             self._oracle = oracle
-            for ranks, may_grow in ((_RANKS, False), ((*_RANKS, 5), True)):
-                forms = [form for rank in ranks if (form := self._form_at(rank, may_grow))]
-                if forms or self._faults:
+            for ranks, may_grow in ((_RANKS, False), ((5,), False), (_RANKS, True)):
+                forms = [form for rank in ranks if rank not in self._faults and (form := self._form_at(rank, may_grow))]
+                if forms or any(found.failure.kind == "broken" for found in self._faults.values()):
                     return forms
+            if self._faults:
+                break
         return []
 
     def _form_at(self, rank: int, may_grow: bool) -> Form | None:
@@ -231,15 +235,11 @@ class Examination:
                 yield f"no value was found for the optional input {slot.name!r}, so it was never connected"
         for option in self._subject.signature.attrs:
             if not option.values:
-                yield f"no value is known for the attribute {option.name!r}, so it was never set"
+                yield f"no value is known for the attribute {option.name!r}, so it was not varied"
 
 
 def _absent(recipe: Recipe) -> int:
     return sum(part == "axes" and value is None for (part, _), value in recipe.items())
-
-
-def _first(faults: dict[int, _Found]) -> _Found:
-    return next(iter(faults.values()))
 
 
 def _one_line(text: str) -> str:

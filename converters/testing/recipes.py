@@ -52,7 +52,7 @@ def choices(signature: Signature, rank: int) -> dict[tuple[str, Any], list[Any]]
         table["axes", index] = _axes(slot, main, signature.multiplies) if index else [main]
         table["kind", index] = _kinds(slot)
     for option in signature.attrs:
-        table["attr", option.name] = [*([] if option.required and option.values else [None]), *option.values]
+        table["attr", option.name] = list(option.values or [""]) if option.required else [None, *option.values]
     return table | {("size", letter): sizes for letter, sizes in _SIZES.items()}
 
 

@@ -59,6 +59,15 @@ class Code:
         products = ("matmul", "dot", "einsum", "MatMul", "Gemm")
         return any(isinstance(node, ast.MatMult) or getattr(node, "attr", "") in products for node in self._nodes)
 
+    def looked_up(self) -> Iterator[tuple[str, bool, Any]]:
+        """The name, whether it is required, and the default of each `attrs["name"]` and `attrs.get("name", 1)`."""
+        for node in self._nodes:
+            match node:
+                case ast.Subscript(value=holder, slice=ast.Constant(value=str(name))) if _is_attrs(holder):
+                    yield name, True, None
+                case ast.Call(ast.Attribute(holder, "get"), [ast.Constant(str(name)), *rest]) if _is_attrs(holder):
+                    yield name, False, rest[0].value if rest and isinstance(rest[0], ast.Constant) else None
+
     def compared_with(self, name: str) -> list[Any]:
         found: list[ast.AST | None] = []
         for node in self._nodes:
@@ -96,6 +105,9 @@ def of_functions(forms: Sequence[ShortForm], code: Code) -> Signature:
             known = options.get(each.name)
             if known is None or (option.required and not known.required):
                 options[each.name] = option if known is None else replace(known, required=True)
+    if any(form.takes_any_attribute for form in forms):
+        for name, required, default in code.looked_up():
+            options.setdefault(name, Option(name, required, _worth_trying(name, _kind_of(default), default, code)))
     return Signature(inputs, list(options.values()), multiplies=code.multiplies)
 
 
@@ -192,6 +204,10 @@ def _lists(kind: str, default: Any, named: list[Any]) -> list[Any]:
     if default and np.ndim(default) == 1 and np.asarray(default).dtype.kind in "if":
         return [list(default), [item + 1 for item in default]]
     return [[0.5, 1.75, 2.0, 0.25][:count] for count in (1, 2, 3, 4)] if "float" in kind else list(_INT_LISTS)
+
+
+def _is_attrs(node: ast.AST) -> bool:
+    return ast.unparse(node).endswith(("attrs", "kwargs"))
 
 
 def _annotation(parameter: Parameter) -> str:

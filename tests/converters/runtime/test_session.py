@@ -105,6 +105,8 @@ def test_what_cannot_run_is_refused_at_once(plugin):
         Session(converted(CUBED, plugin))
     with pytest.raises(OnnxPluginError, match="acme:Cube"):
         Session(parse_model(HEADER + CUBED))
+    with pytest.raises(InputError, match="not a serialized ONNX model"):
+        Session(b"<html>")
 
 
 def test_the_command(plugin, tmp_path, monkeypatch, capsys):

@@ -91,6 +91,18 @@ def corners_inputs(rng, boxes):
     boxes.resize(None, None, 17)
 
 
+@decomposition(source="Blend", domain="acme")
+def blend(op, *volumes, **attrs):
+    if volumes[0].rank != 5:
+        raise Decline("it takes volumes")
+    return op.Sum(*volumes) * attrs.get("gain", 1.0)
+
+
+@reference(source="Blend", domain="acme")
+def blend_reference(*volumes, **attrs):
+    return sum(volumes) * attrs.get("gain", 1.0)
+
+
 @decomposition(source="QuickGelu", domain="com.microsoft")
 def quick_gelu(op, x, *, alpha=1.702):
     return x * op.Sigmoid(x * alpha)
