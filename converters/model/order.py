@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
 from converters.model.limits import check_nesting
 from converters.model.names import node_label, require_text
@@ -54,6 +54,9 @@ class _Sorter:
         inputs, initializers = [value.name for value in graph.input], initializer_names(graph)
         _refuse_repeats(inputs, "graph input")
         _refuse_repeats(initializers, "initializer")
+        for values in (sparse.values for sparse in graph.sparse_initializer):
+            if values.data_type not in helper.get_all_tensor_dtypes():
+                raise InputError(f"sparse initializer '{values.name}' has the unknown data type {values.data_type}")
         return self.body(graph, inputs + initializers, [value.name for value in graph.output], depth)
 
     def body(self, body: GraphProto | FunctionProto, given: list[str], outputs: list[str], depth: int) -> _Reads:
