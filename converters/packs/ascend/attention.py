@@ -1,13 +1,15 @@
 """Ascend's rotary embedding, masked softmaxes and fused attention."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from converters.packs.ascend import DOMAINS
 from converters.packs.ascend.conventions import optional
 from converters.packs.steps import widen
-from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
+from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
 
 _HIDDEN = -10000.0
 
@@ -124,7 +126,20 @@ def _window_inputs(rng: np.random.Generator, x: Feed, mask: Feed | None, bias: F
         mask.resize(*[None] * (len(mask.shape) - 2), *x.shape[-2:])
 
 
-@hints(source="NPUFusedAttentionScore", domain=DOMAINS).inputs
+_attention = hints(source="NPUFusedAttentionScore", domain=DOMAINS)
+
+
+@_attention.tolerance
+def _hidden_rows(outputs: object, query: object, key: object, value: object, mask: NDArray[Any]) -> Tolerance | None:
+    shifts = abs(mask.astype(np.float32).max(axis=-1, initial=-np.inf))
+    shift = float(shifts.max(initial=0, where=np.isfinite(shifts)))
+    error = min(2 * shift * float(np.finfo(np.float32).eps), 1)
+    return (
+        Tolerance("in a row that is hidden throughout, the mask rounds the scores", rtol=error) if shift > 10 else None
+    )
+
+
+@_attention.inputs
 def _attention_inputs(rng: np.random.Generator, query: Feed, key: Feed, value: Feed, mask: Feed) -> None:
     _ask_to_broadcast(query, key, value)
     if query.shape and key.shape and len(query.shape) == len(key.shape) == 4:

@@ -64,8 +64,8 @@ def non_max_suppression(
 def gather_topk(op: Builder, data: Value, indices: Value) -> Value:
     """For each batch entry, the rows of its data at its indices."""
     batch = indices.rank - 1
-    if batch < 0 or data.rank <= batch:
-        raise Decline(f"indices of rank {indices.rank} do not fit data of rank {data.rank}")
+    if batch < 0 or (data.shape is not None and data.rank <= batch):
+        raise Decline(f"indices of rank {indices.rank} do not fit the data")
     if batch == 0:
         return op.Gather(data, indices)
     if data.shape and indices.shape and data.shape[:batch] == indices.shape[:batch] and None not in data.shape[:batch]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from converters.packs.mmlab import DOMAINS
 from converters.packs.roi_align import Pooling, ask_for_rois, roi_align, split_rois
-from converters.packs.sampling import coordinate_tolerance
+from converters.packs.sampling import coordinate_tolerance, places
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
 
 
@@ -64,7 +64,8 @@ def multi_level(
         rows.append(op.Squeeze(op.NonZero(level == index), axes=[0]))
         its_image, its_near, its_far = (op.Gather(each, rows[-1]) for each in (image, near, far))
         parts.append(roi_align(op, x, its_image, its_near, its_far, 1 / stride, pooling))
-    _, back = op.TopK(op.Concat(*rows, axis=0), rois.dim(0), largest=0, outputs=2)
+    order = places(op, rois.dim(0))
+    back = op.ScatterElements(order, op.Concat(*rows, axis=0), order)
     return op.Gather(op.Concat(*parts, axis=0), back)
 
 

@@ -29,7 +29,8 @@ def instance_normalization(
     for name, given, attribute in (("scales", scale_input, scales), ("bias", bias_input, bias)):
         if (given is None) == (attribute is None):
             raise Decline(f"{name!r} must be given once, as an attribute or as an input")
-        weights.append(_vector(op, op.constant(attribute) if given is None else given, wide))
+        weight = op.constant(attribute) if given is None else given
+        weights.append((weight if weight.shape and weight.rank == 1 else op.Reshape(weight, [-1])).to(wide.dtype))
     y = op.InstanceNormalization(wide, *weights, epsilon=epsilon)
     return (op.LeakyRelu(y, alpha=alpha) if relu > 0 else y).to(x.dtype)
 
@@ -47,15 +48,15 @@ def group_normalization(
     plugin_namespace: str = "",
 ) -> Value:
     """Group normalization with a scale and a bias per channel."""
-    if num_groups < 1 or (isinstance(channels := x.dim(1), int) and channels % num_groups):
+    channels = x.dim(1)
+    if num_groups < 1 or (isinstance(channels, int) and channels % num_groups):
         raise Decline(f"the channels cannot be split into {num_groups} groups")
     wide = widen(x)
-    weights = (_vector(op, each, wide) for each in (gamma, beta))
-    return op.GroupNormalization(wide, *weights, num_groups=num_groups, epsilon=eps).to(x.dtype)
-
-
-def _vector(op: Builder, weight: Value, like: Value) -> Value:
-    return (weight if weight.shape and weight.rank == 1 else op.Reshape(weight, [-1])).to(like.dtype)
+    # GroupNormalization is defined through E[x * x] - E[x] * E[x], which loses the variance beside a large mean.
+    unit, zero = (op.constant([each] * num_groups, wide.dtype) for each in (1.0, 0.0))
+    groups = op.InstanceNormalization(op.Reshape(wide, [0, num_groups, -1]), unit, zero, epsilon=eps)
+    gamma, beta = (op.Reshape(each.to(wide.dtype), [-1, 1]) for each in (gamma, beta))
+    return op.Reshape(op.Reshape(groups, [0, channels, -1]) * gamma + beta, op.dims(x)).to(x.dtype)
 
 
 @hints(source=("InstanceNormalization_TRT", "GroupNormalizationPlugin"), domain=DOMAINS).inputs

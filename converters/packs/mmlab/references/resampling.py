@@ -27,7 +27,7 @@ def bicubic_interpolate(x: Array, *, scale_factor: list[float], align_corners: i
         position = steps * (size - 1) / max(len(steps) - 1, 1) if align_corners else (steps + 0.5) / scale - 0.5
         taps = [(at.clip(0, size - 1).astype(int), along(weight, axis, 4)) for at, weight in cubic_taps(position)]
         y = np.sum([y.take(at, axis) * weight for at, weight in taps], axis=0)
-    return y.astype(x.dtype)
+    return x if y.shape == x.shape else y.astype(x.dtype)  # The plugin copies an image whose size stays.
 
 
 def _windows(size: int, bins: int) -> Array:
