@@ -9,6 +9,7 @@ from converters.packs.microsoft import ANY_DOMAIN
 from converters.packs.microsoft.packing import (
     block_indices,
     byte_table,
+    can_reinterpret,
     ceil_div,
     decode,
     float_levels,
@@ -94,7 +95,7 @@ def _gather_codes(op: Builder, table: Value, rows: Value, axis: int, bits: int) 
 
     per_byte = 2 if table.dtype in (*_INT4, _FLOAT4) else 1
     shape = [size for size in table.shape or () if isinstance(size, int)]
-    if table.is_constant:
+    if can_reinterpret(table) or (table.is_constant and table.dtype == _FLOAT4):
         levels = float_levels(table.dtype, 8 // per_byte)
         if per_byte == 1:
             return decode(op, op.Gather(op.reinterpret(table, np.uint8, shape), rows, axis=axis), levels)

@@ -22,7 +22,7 @@ _SCALED_BIAS = "a bias together with scales that are not per tensor or per outpu
 
 def dynamic_product(op: Builder, a: Value, b: Value, b_scale: Value, b_zero: Value | None) -> Value:
     """a @ b, with `a` quantized to uint8 over its own range first."""
-    codes, a_scale, a_zero = op.DynamicQuantizeLinear(a)
+    codes, a_scale, a_zero = op.DynamicQuantizeLinear(a, outputs=3)
     return op.MatMulInteger(codes, b, a_zero, b_zero).to(np.float32) * (a_scale * b_scale)
 
 

@@ -30,7 +30,12 @@ def byte_table(levels: NDArray[Any]) -> NDArray[Any]:
 
 def float_levels(dtype: Any, bits: int) -> NDArray[np.float32]:
     """What each bit pattern of a 4-bit or 8-bit type stands for."""
-    return np.arange(2**bits, dtype=np.uint8).view(dtype).astype(np.float32)
+    return np.asarray(np.arange(2**bits, dtype=np.uint8).view(dtype), np.float32)
+
+
+def can_reinterpret(weight: Value) -> bool:
+    """Whether the bytes can be given another type at no cost."""
+    return weight.is_constant
 
 
 def decode(op: Builder, packed: Value, table: NDArray[Any]) -> Value:
@@ -65,6 +70,16 @@ def block_indices(op: Builder, length: int | Value, block_size: int) -> Value:
     return op.Div(op.Range(0, length, 1), block_size)
 
 
+def round_activations(op: Builder, x: Value, width: int, block_size: int) -> Value:
+    """Round float32 values as the int8 kernels do: each block of the last axis to 127 steps of its largest value."""
+    blocks = ceil_div(width, block_size)
+    if padding := -width % block_size:
+        x = op.Concat(x, op.Expand(op.constant(0, np.float32), [op.dims(x, 0, -1), padding]), axis=-1)
+    x = reshape_tail(op, x, 1, [blocks, block_size])
+    top = op.Max(op.ReduceMax(abs(x), axes=[-1]), 1e-30)
+    return keep_first(op, reshape_tail(op, op.Round(x * (127 / top)) * (top / 127), 2, [blocks * block_size]), width)
+
+
 def unpack_zero_points(op: Builder, packed: Value, bits: int, rows: int, blocks: int) -> Value:
     """Zero points as float32 [rows, blocks]. Each row is padded to a whole byte."""
     padded = ceil_div(blocks * bits, 8) * 8 // bits
@@ -90,7 +105,7 @@ def dequantize_blocks(
     scales = op.Reshape(widen(scales), [rows, blocks])
     is_float = zero_points is not None and zero_points.dtype != np.uint8
     is_native = bits in _NATIVE and runs_natively(op, _NATIVE[bits][1])
-    if is_native and not is_float and (bits == 8 or packed.is_constant):
+    if is_native and not is_float and (bits == 8 or can_reinterpret(packed)):
         dtype = _NATIVE[bits][0]
         codes = op.Reshape(packed, [rows, width]) if bits == 8 else op.reinterpret(packed, dtype, [rows, width])
         if zero_points is None:

@@ -4,6 +4,7 @@ Ties are common on a grid of 256 values, and a step that goes the other way grow
 follows its kernel's order of arithmetic, even where dequantize, compute, quantize would be shorter.
 """
 
+from collections.abc import Callable
 from itertools import zip_longest
 from typing import Any
 
@@ -193,12 +194,13 @@ _softmax.tolerance(
     lambda outputs: Tolerance("the kernel's table of exponentials can tip a tie by one step", atol=1, share=0.25)
 )
 
-for _source, _inputs in {
+_EXACT: dict[str, Callable[..., None]] = {
     "QLinearLeakyRelu": _operands,
     "QLinearSigmoid": _probabilities,
     "QLinearWhere": lambda rng, condition, *feeds: _operands(rng, *feeds),
     "QLinearConcat": lambda rng, scale, zero, *feeds: _operands(rng, *feeds, scale, zero),
-}.items():
+}
+for _source, _inputs in _EXACT.items():
     _exact = hints(source=_source, domain=ANY_DOMAIN)
     _exact.inputs(_inputs)
     _exact.tolerance(lambda outputs: ROUNDS_ACTIVATIONS)

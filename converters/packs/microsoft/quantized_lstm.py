@@ -15,7 +15,7 @@ from converters.packs.microsoft.integer_matmul import dynamic_product
 from converters.packs.steps import END
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
 
-Activation = Callable[[Value], Value]
+Activation = Callable[[Value], Any]
 _IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
@@ -62,7 +62,9 @@ def dynamic_quantize_lstm(
     zeros = op.Expand(op.constant(0, np.float32), [x.dim(1), hidden_size])
 
     def run(index: int, is_reversed: bool) -> list[Value]:
-        own = partial(op.Gather, indices=index)
+        def own(stacked: Value) -> Value:
+            return op.Gather(stacked, index)
+
         inputs = dynamic_product(op, x, own(w), own(w_scale), own(w_zero))
         if bias is not None:
             inputs = inputs + op.ReduceSum(op.Reshape(own(bias), [2, -1]), axes=[0])
@@ -130,8 +132,7 @@ def _activation(op: Builder, name: str, alphas: list[float], betas: list[float])
 
     match name.lower():
         case "sigmoid" | "tanh" | "relu" | "softsign" | "softplus":
-            plain: Activation = getattr(op, name.capitalize())
-            return plain
+            return partial(getattr(op, name.capitalize()))
         case "leakyrelu":
             return partial(op.LeakyRelu, alpha=take(alphas, 0.01))
         case "thresholdedrelu":

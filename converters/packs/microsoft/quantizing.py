@@ -9,6 +9,7 @@ from converters.packs.microsoft import MICROSOFT
 from converters.packs.steps import scalar, widen
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
 
+_NIBBLES = (np.dtype(ml_dtypes.uint4), np.dtype(ml_dtypes.int4))
 _BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
 _WORDS = (np.dtype(np.uint16), np.dtype(np.int16))
 
@@ -83,7 +84,7 @@ def quantize_linear(op: Builder, x: Value, scale: Value, zero: Value | None = No
     dtype = np.dtype(np.uint8) if zero is None else dtype_of(zero)
     if _is_native(op, dtype):
         return op.QuantizeLinear(x, scale, zero, axis=axis)
-    limits = ml_dtypes.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     steps = op.Round(x / _along(op, scale, x, axis))
     if zero is not None:
         steps = steps + _along(op, zero.to(np.float32), x, axis)
@@ -105,7 +106,7 @@ def dequantize_linear(op: Builder, x: Value, scale: Value, zero: Value | None = 
 def _is_native(op: Builder, dtype: Any) -> bool:
     if dtype in _WORDS:
         return runs_natively(op, 21)
-    if dtype in (ml_dtypes.int4, ml_dtypes.uint4):
+    if dtype in _NIBBLES:
         op.require_opset(21)
     return runs_natively(op)
 
@@ -113,7 +114,10 @@ def _is_native(op: Builder, dtype: Any) -> bool:
 def _parameters(op: Builder, scale: Value, zero: Value | None) -> tuple[Value, Value | None]:
     if not is_single(scale):
         return scale, zero
-    return scalar(op, scale), None if zero is None else scalar(op, zero)
+    if zero is not None and zero.shape != ():
+        # onnxruntime cannot reshape 4-bit types.
+        zero = scalar(op, zero.to(np.int8) if zero.dtype in _NIBBLES else zero).to(zero.dtype)
+    return scalar(op, scale), zero
 
 
 def _along(op: Builder, parameter: Value, x: Value, axis: int) -> Value:

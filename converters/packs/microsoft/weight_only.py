@@ -12,6 +12,7 @@ from converters.packs.microsoft.packing import (
     decode,
     dequantize_blocks,
     keep_first,
+    round_activations,
     scale_blocks,
     scale_groups,
     unpack,
@@ -33,7 +34,8 @@ _BNB4_LEVELS = {
 @decomposition(
     source="MatMulNBits",
     domain=ANY_DOMAIN,
-    declines="weights prepacked for CUDA; `g_idx` with packed zero points or other than 4 bits",
+    declines="weights prepacked for CUDA; `g_idx` with packed zero points or other than 4 bits; "
+    "`accuracy_level=4` with fixed weights but computed scales or zero points",
 )
 def matmul_nbits(
     op: Builder,
@@ -48,7 +50,7 @@ def matmul_nbits(
     N: int,
     block_size: int,
     bits: int = 4,
-    accuracy_level: int = 0,  # A minimum, which float32 always meets.
+    accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Value:
     """MatMul with block-quantized weights of 2, 4 or 8 bits."""
@@ -84,7 +86,17 @@ def matmul_nbits(
             codes = keep_first(op, op.Reshape(unpack(op, b, bits), [N, width]), K)
             codes, offsets = (codes - 8, None) if zero_points is None else (codes, widen(zero_points))
             weights = scale_groups(op, codes, widen(scales), offsets, keep_first(op, g_idx, K), N)
-        y = widen(a) @ op.Transpose(keep_first(op, weights, K), perm=[1, 0])
+        x = widen(a)
+        # Levels 1 to 3 run in float32 on a CPU. So does level 4 in the forms that the int8 kernels do not take.
+        has_int8_kernel = g_idx is None and (zero_points is None or zero_points.dtype == np.uint8)
+        if accuracy_level == 4 and has_int8_kernel and b.is_constant and (bits > 2 or 32 <= block_size <= 128):
+            if not all(each is None or each.is_constant for each in (scales, zero_points)):
+                raise Decline(
+                    "at accuracy_level 4, onnxruntime's CPU kernel misreads fixed weights whose scales or zero points "
+                    "are not fixed; make those initializers, or set accuracy_level to 0"
+                )
+            x = round_activations(op, x, K, min(block_size, 256))
+        y = x @ op.Transpose(keep_first(op, weights, K), perm=[1, 0])
     return (y if bias is None else y + widen(bias)).to(a.dtype)
 
 
@@ -167,7 +179,7 @@ def _int8_activations(
     alike = np.abs(weights.sum(axis=1)) / 2
     reach = np.minimum(np.maximum(spread, alike), np.abs(weights).sum(axis=1) / 2)
     return Tolerance(
-        "at accuracy_level 4 onnxruntime rounds the activations to 8 bits", atol=step * np.nan_to_num(reach)
+        "at accuracy_level 4 each CPU rounds the activations to 8 bits in its own way", atol=step * np.nan_to_num(reach)
     )
 
 

@@ -1,5 +1,7 @@
 """What the tests of the quantized ops share."""
 
+import platform
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -12,7 +14,8 @@ BYTES = st.sampled_from([np.uint8, np.int8])
 FLOATS = st.sampled_from([np.float32, np.float16])
 OPERAND_TYPES = st.sampled_from([(np.uint8, np.int8), (np.uint8, np.uint8), (np.int8, np.int8)])
 
-at_opsets = pytest.mark.parametrize("opset", [None, 27, 28], ids=["lowest", "27", "28"])
+on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="other CPUs have other kernels")
+at_opsets = pytest.mark.parametrize("opset", [None, pytest.param(27, marks=pytest.mark.slow), 28])
 """At 28, the newest, onnxruntime cannot run the standard QuantizeLinear, so 27 takes other paths."""
 
 

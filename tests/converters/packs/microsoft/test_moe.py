@@ -16,6 +16,8 @@ from tests.converters.packs.microsoft.quantized_cases import (
     floats,
     holder,
     maybe,
+    on_one_thread,
+    on_x86,
     one_of,
     scales,
 )
@@ -94,6 +96,16 @@ def qmoe(*extra, fc1=(4, 256, 32), **attrs):
     weights = [codes(fc1), floats(4, 256), None, codes((4, 64, 128)), floats(4, 64), None, *extra]
     inputs = [floats(3, 64), floats(3, 4), *(each if each is None else Weight(each) for each in weights)]
     return NodeCase("QMoE", inputs, {"k": 2, **attrs})
+
+
+@on_x86
+@pytest.mark.parametrize(("bits", "level"), [(8, 0), (4, 4), (4, 0)])
+def test_activations_are_rounded_where_the_kernel_rounds_them(bits, level):
+    projection = [Weight(codes((4, 64, 8 * bits))), Weight(floats(4, 64, 2)), None]
+    attrs = {"k": 2, "expert_weight_bits": bits, "block_size": 32, "accuracy_level": level}
+    case = NodeCase("QMoE", [floats(3, 64), floats(3, 4), *projection, *projection], attrs)
+    [expected], [actual] = (on_one_thread(model, case.feeds) for model in (case.model(), convert(case.model()).model))
+    assert np.abs(actual - expected).max() < 1e-5 * np.abs(expected).max()
 
 
 @pytest.mark.parametrize("opset", [13, 21])

@@ -1,5 +1,3 @@
-import platform
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -16,6 +14,7 @@ from tests.converters.packs.microsoft.quantized_cases import (
     holder,
     maybe,
     on_one_thread,
+    on_x86,
     one_of,
 )
 
@@ -79,7 +78,7 @@ def run_converted(case):
     return Session(convert(case.model()).model).run(None, case.feeds)[0]
 
 
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="other CPUs have other kernels")
+@on_x86
 @pytest.mark.parametrize("op_type", ["QLinearAdd", "QLinearMul"])
 @pytest.mark.parametrize("shapes", [((256, 256), (256, 256)), ((256, 1), (256,)), ((256,), (256, 1))])
 def test_ties_round_as_in_the_kernel(op_type, shapes):

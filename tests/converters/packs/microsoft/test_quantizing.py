@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from converters import convert
 from converters.testing import NodeCase, Weight, check_plugin
 from converters.testing.strategies import shapes, tensors
 from tests.converters.packs.microsoft.quantized_cases import FLOATS, at_opsets, floats, holder, maybe, one_of, scales
@@ -48,5 +47,5 @@ def test_matches_onnxruntime(cases, opset, data, dynamic):
 @pytest.mark.parametrize(("dtype", "opset"), [(np.uint8, 13), (np.int16, 21), (ml_dtypes.int4, 21)])
 def test_the_standard_op_is_used_where_it_has_the_type(dtype, opset):
     case = NodeCase("QuantizeLinear", [floats(2, 3), Weight(np.float32(0.1)), Weight(np.ones((), dtype))])
-    nodes = convert(case.model(opset)).model.graph.node
+    nodes = check_plugin(case, opset=opset).model.graph.node
     assert [(node.domain, node.op_type) for node in nodes] == [("", "QuantizeLinear")]

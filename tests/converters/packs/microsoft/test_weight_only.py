@@ -1,5 +1,4 @@
 import numpy as np
-import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +13,8 @@ from tests.converters.packs.microsoft.quantized_cases import (
     floats,
     holder,
     maybe,
+    on_one_thread,
+    on_x86,
     one_of,
     scales,
 )
@@ -91,9 +92,12 @@ def test_empty_weights_leave_the_bias(hold, dynamic):
     np.testing.assert_array_equal(y, np.tile(floats(4), (3, 1)))
 
 
-def test_accuracy_level_4_converts_to_the_exact_product():
-    exact, coarse = (convert(nbits(accuracy_level=level).model()).model.graph for level in (0, 4))
-    assert onnx.printer.to_text(exact) == onnx.printer.to_text(coarse)
+@on_x86
+@pytest.mark.parametrize(("bits", "hold"), [(2, Weight), (4, Weight), (8, Weight), (4, np.asarray)])
+def test_accuracy_level_4_rounds_activations_where_the_kernel_does(bits, hold):
+    case = nbits(bits=bits, hold=hold, accuracy_level=4)
+    [expected], [actual] = (on_one_thread(model, case.feeds) for model in (case.model(), convert(case.model()).model))
+    assert np.abs(actual - expected).max() < 1e-5 * np.abs(expected).max()
 
 
 @pytest.mark.parametrize(
@@ -102,6 +106,7 @@ def test_accuracy_level_4_converts_to_the_exact_product():
         (nbits(codes((4, 1)), np.zeros(64, np.int32)), "ignores packed zero points"),
         (nbits(None, np.zeros(64, np.int32), bits=2), "2-bit weights with g_idx"),
         (nbits(weight_prepacked=1), "prepacked"),
+        (nbits(codes((4, 1)), hold=lambda x: Weight(x) if x.ndim == 3 else x, accuracy_level=4), "are not fixed"),
         (nbits(bits=3), "bits is 3"),
         (nbits(block_size=24), "power of two"),
         (bnb4(transB=0), "ignores transB=0"),
