@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from converters.packs.steps import END, widen
-from onnx_plugin import Builder, Decline, OnnxNode, Operator, Value, decomposition, onnx_plugin
+from onnx_plugin import Builder, Decline, OnnxNode, Operator, Tolerance, Value, decomposition, hints, onnx_plugin
 
 thresholded_relu = onnx_plugin(
     source="ThresholdedRelu", domain="ai.onnx", opsets=range(1, 10), target="ai.onnx::ThresholdedRelu"
@@ -52,6 +52,13 @@ def scaled_tanh(op: Builder, x: Value, *, alpha: float, beta: float) -> Value:
 def parametric_softplus(op: Builder, x: Value, *, alpha: float, beta: float) -> Value:
     """alpha * softplus(beta * x)."""
     return (op.Softplus(widen(x) * beta) * alpha).to(x.dtype)
+
+
+@hints(source="ParametricSoftplus", domain="ai.onnx").tolerance
+def _vanishing_softplus(outputs: list[np.ndarray], *, alpha: float) -> Tolerance | None:
+    if np.any(np.abs(outputs[0]) > abs(alpha) / 10):
+        return None
+    return Tolerance("onnxruntime rounds 1 + exp(x) before its logarithm", atol=abs(alpha) * 2e-7)
 
 
 @decomposition(source="ImageScaler", domain="ai.onnx")

@@ -3,7 +3,7 @@ import onnxruntime
 import pytest
 
 from converters.catalog import Catalog
-from converters.testing import NodeCase, check_declines
+from converters.testing import NodeCase, check_declines, check_plugin
 from tests.converters.packs.microsoft.drawing import NEWEST, Strategies
 
 nodes = Strategies()
@@ -72,6 +72,12 @@ def memcpy(d):
 
 
 test_matches_the_oracle = nodes.property()
+
+
+def test_a_softplus_that_onnxruntime_rounds_to_zero_is_no_mismatch():
+    check_plugin(
+        NodeCase("ParametricSoftplus", [np.float32([-100])], {"alpha": 1.7, "beta": 0.6}, domain="", version=9)
+    )
 
 
 @pytest.mark.parametrize("attrs", [{"border": [1, 1]}, {"border": [0, 0, -1, 0]}, {"border": [0] * 4, "scale": [1]}])
