@@ -20,7 +20,8 @@ def take_rows(op: Builder, cache: Value, rows: Value, entries: Value | None = No
 
 
 def first_rows(op: Builder, cache: Value, count: Size) -> Value:
-    return op.Slice(cache, [0], [count], [2])
+    """A Gather, since tract cannot run a Slice whose end depends on a tensor's values."""
+    return op.Gather(cache, indices(op, count), axis=2)
 
 
 def overwrite_rows(op: Builder, cache: Value, new: Value, start: Value) -> Value:
