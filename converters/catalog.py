@@ -95,7 +95,9 @@ def _load(location: Location | ModuleType, registry: Registry) -> None:
     if isinstance(location, ModuleType):
         location = location.__name__
     text = os.fspath(location)
-    path = Path(text).expanduser()
+    if not text.strip():  # an unset shell variable, which must not come to mean the current folder
+        raise InputError("a plugin's path is empty")
+    path = Path(os.path.expanduser(text))
     is_module = not path.exists() and _is_module(text)
     if not is_module and not path.exists():
         raise InputError(f"python {KIND} path does not exist, and is no module that can be imported: {text}")

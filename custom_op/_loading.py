@@ -27,7 +27,8 @@ _lock = threading.RLock()
 _OWN = "__plugin_registry__"
 _BROUGHT = "__plugin_imports__"
 _STAMP = "__plugin_stamp__"
-_scanned: set[Path] = set()
+_scanned: dict[Path, dict[str, tuple[Path, bytes]]] = {}
+"""For each folder, the modules that came from it, with their files and those files' stamps."""
 
 
 def environment_paths() -> list[str]:
@@ -45,7 +46,7 @@ def load_environment(kind: str, prefix: str) -> list[ModuleType]:
 
 def load_path(location: str | os.PathLike[str], kind: str, prefix: str) -> list[ModuleType]:
     """Run a `.py` file, or a folder one level deep. `kind` goes into messages and `prefix` into module names."""
-    path = Path(location).expanduser().resolve()
+    path = Path(os.path.expanduser(location)).resolve()
     if not path.exists():
         raise FileNotFoundError(f"python {kind} path does not exist: {location}")
     if not path.is_dir() and Path(location).suffix != ".py":
@@ -118,8 +119,7 @@ def _recording(loading: str) -> Iterator[list[Registry]]:
 
 
 def _load_file(path: Path, prefix: str) -> ModuleType:
-    source = path.read_bytes()
-    stamp = hashlib.sha256(source).digest()
+    stamp = _stamp_of(path)
     for known in _modules_from(path):
         if vars(known).get(_STAMP, stamp) == stamp:
             return known
@@ -129,7 +129,7 @@ def _load_file(path: Path, prefix: str) -> ModuleType:
     sys.modules[module.__name__] = module
     try:
         with _recording(module.__name__) as recorded:
-            exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+            exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
     except BaseException:
         sys.modules.pop(module.__name__, None)
         raise
@@ -149,13 +149,31 @@ def _importable(folder: Path, entries: Sequence[Path]) -> Iterator[None]:
     _prepare()
     for entry in entries:
         _forget_namesake(entry)
-    _scanned.add(folder)
+    loaded = _scanned.setdefault(folder, {})
+    if any(_stamp_of(file) != stamp for file, stamp in loaded.values()):
+        # They may import each other, so all of them run again.
+        for name, (file, _) in loaded.items():
+            if getattr(sys.modules.get(name), "__file__", None) == str(file):
+                del sys.modules[name]
+        loaded.clear()
+    before, wrote_bytecode = dict(sys.modules), sys.dont_write_bytecode
+    sys.dont_write_bytecode = True  # cached bytecode misses an edit that is made within a second
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     try:
         yield
     finally:
         sys.path.remove(str(folder))
+        sys.dont_write_bytecode = wrote_bytecode
+        homes = [entry for entry in entries if entry.is_file() or (entry / "__init__.py").is_file()]
+        for name, module in list(sys.modules.items()):
+            source = None if before.get(name) is module else getattr(module, "__dict__", {}).get("__file__")
+            if isinstance(source, str) and any(map(Path(source).is_relative_to, homes)):
+                loaded[name] = Path(source), _stamp_of(Path(source))
+
+
+def _stamp_of(file: Path) -> bytes:
+    return hashlib.sha256(file.read_bytes()).digest() if file.is_file() else b""
 
 
 def _load_folder(folder: Path, prefix: str) -> list[ModuleType]:

@@ -11,6 +11,7 @@ from onnx import ModelProto, TensorProto, defs
 
 from converters.catalog import Catalog, Location, Plugins, as_list
 from converters.conversion.finishing import check_result, finish, refuse_namesakes
+from converters.conversion.lessons import Lessons
 from converters.conversion.matching import Matcher, parse_keep
 from converters.conversion.remarks import add_remarks
 from converters.conversion.replacing import Replacer, WeightsNotRead
@@ -143,23 +144,28 @@ class _Conversion:
     def _convert(self, source: ModelProto, only_custom: bool) -> _Outcome:
         own = opset_versions(source)[""]
         opset, why = (own, None) if self.pinned is None else (int(self.pinned), "it was asked for")
+        lessons = Lessons()
         while True:
+            report = Report(opset, own, opset_reason=why if opset != own else None)
+            lessons.are_new = False
             try:
-                return self._pass(source, Report(opset, own, opset_reason=why if opset != own else None), only_custom)
+                if (outcome := self._pass(source, report, only_custom, lessons)) is not None:
+                    return outcome
             except NeedsOpset as need:
                 opset, why = need.opset, need.why
 
-    def _pass(self, source: ModelProto, report: Report, only_custom: bool) -> _Outcome:
+    def _pass(self, source: ModelProto, report: Report, only_custom: bool, lessons: Lessons) -> _Outcome | None:
+        """None if the pass went on an assumption that turned out wrong."""
         is_raised = report.opset != report.source_opset
         proto = copy_of(source)
         survey = Survey(proto.graph)
         report.op_counts["before"] = survey.op_counts()
-        matcher = Matcher(proto, self.catalog, self.keep, only_custom)
+        matcher = Matcher(proto, self.catalog, self.keep, only_custom, lessons)
         if proto.functions:
             calls = [node for graph in survey.graphs for node in graph.node]
             if any(matcher.must_inline(call, is_raised) for call in calls):
                 _import_for_functions(proto)
-                matcher = Matcher(proto, self.catalog, self.keep, only_custom)
+                matcher = Matcher(proto, self.catalog, self.keep, only_custom, lessons)
                 inline_functions(proto, lambda call: matcher.must_inline(call, is_raised))
                 survey = Survey(proto.graph)
         replacer = Replacer(matcher, survey, report, self.load, self.pinned is not None)
@@ -167,6 +173,8 @@ class _Conversion:
         if not is_raised and not source.functions and all(each.schema and not each.needs_work for each in matches):
             return source, report, [], survey
         root = Rewriter(matcher, survey, replacer, report, self.load).rewrite(proto.graph, proto.ir_version)
+        if lessons.are_new:
+            return None
         if report.blockers:
             raise (PluginFailure if replacer.errors else BlockedError)(report) from next(iter(replacer.errors), None)
         if not root.is_changed and not is_raised:

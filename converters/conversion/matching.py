@@ -7,6 +7,7 @@ from onnx import ModelProto, NodeProto, defs
 from onnx.defs import OpSchema
 
 from converters.catalog import Catalog, Claim
+from converters.conversion.lessons import Lessons
 from converters.model import (
     find_schema,
     function_key,
@@ -52,12 +53,14 @@ def parse_keep(patterns: Iterable[str]) -> set[tuple[str, str]]:
 
 
 class Matcher:
-    def __init__(self, proto: ModelProto, catalog: Catalog, keep: set[tuple[str, str]], only_custom: bool) -> None:
+    def __init__(
+        self, proto: ModelProto, catalog: Catalog, keep: set[tuple[str, str]], only_custom: bool, lessons: Lessons
+    ) -> None:
         """With `only_custom`, every node outside the domain of custom ops stays."""
         self.versions: Mapping[str, int] = opset_versions(proto)
         self.stored_ops = stored.read_ops(proto)
-        self.catalog = catalog
-        self._functions = local_functions(proto)
+        self.catalog, self.lessons = catalog, lessons
+        self.functions = local_functions(proto)
         self._keep, self._only_custom = keep, only_custom
         self._matches: dict[tuple[str, str, str], Match] = {}
         self._holds_work: dict[object, bool] = {}
@@ -72,7 +75,7 @@ class Matcher:
         domain, origin = plain_domain(node.domain), origin_type(node, self.versions)
         schema = find_schema(node.op_type, self.versions[domain], domain)
         stored_op = self.stored_ops.get(node.op_type) if domain == stored.DOMAIN else None
-        is_function = schema is None and function_key(node) in self._functions
+        is_function = schema is None and function_key(node) in self.functions
         is_kept = not self._keep.isdisjoint({(domain, node.op_type), (domain, "*")})
         is_kept |= self._only_custom and domain != stored.DOMAIN
         # ONNX's definition and the model's own are exact, so only the user may overrule them. The library's standard
@@ -85,7 +88,7 @@ class Matcher:
 
     def must_inline(self, call: NodeProto, opset_changes: bool) -> bool:
         match = self.match(call)
-        if not match.is_function or match.needs_work:
+        if not match.is_function or (match.needs_work and not self.lessons.was_declined(call)):
             return False
         return opset_changes or (not match.is_kept and self._function_holds_work(call))
 
@@ -93,7 +96,7 @@ class Matcher:
         key = function_key(call)
         if key not in self._holds_work:
             self._holds_work[key] = False
-            matches = [(node, self.match(node)) for node in walk_nodes(self._functions[key])]
+            matches = [(node, self.match(node)) for node in walk_nodes(self.functions[key])]
             self._holds_work[key] = any(
                 match.needs_work or (match.is_function and self._function_holds_work(node)) for node, match in matches
             )

@@ -7,7 +7,7 @@ from onnx import ModelProto
 from converters.catalog import Catalog
 from converters.conversion.report import Report
 from converters.conversion.survey import Survey
-from converters.model import find_schema, plain_domain
+from converters.model import find_schema, opset_versions, plain_domain, walk_nodes
 from custom_op import stored
 from custom_op.operators import find_op
 from onnx_plugin.origins import STANDARD_DOMAIN, split_origin
@@ -20,6 +20,8 @@ def add_remarks(
     for domain, count in Counter(plain_domain(each.domain) or STANDARD_DOMAIN for each in source.opset_import).items():
         if count > 1:
             report.warn(f"the model imports domain {domain!r} {count} times; the last one counts")
+    if "" not in opset_versions(source) and any(not plain_domain(node.domain) for node in walk_nodes(source.graph)):
+        report.warn(f"the model imports no default opset, so its standard nodes are read at {report.source_opset}")
     present = {(plain_domain(domain), name) for domain, op_type in after.ops for name in (op_type, "*")}
     for domain, op_type in sorted(keep - present):
         report.warn(f"there is no {domain or STANDARD_DOMAIN}::{op_type} to keep")

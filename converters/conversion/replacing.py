@@ -77,6 +77,8 @@ class Replacer:
             if isinstance(decline, WeightsNotRead) or (isinstance(decline, UnknownType) and report.blockers):
                 report.converted[origin] += 1
             else:
+                if stays and match.is_function:
+                    self._matcher.lessons.note_declined(node)
                 findings = report.declined if stays else report.blockers
                 self._find(findings, node, match, f"{plugin} declined: {decline}", plugin)
         except (Exception, SystemExit) as error:
@@ -103,7 +105,9 @@ class Replacer:
                 target = resolve_target(match.claim.descriptor.target, self._find_op)
                 outputs = graph_outputs(self._binding(node, match, inputs, site).replacement(target))
                 inferred[: len(outputs)] = [facts_of(UNKNOWN if each is None else each._facts.type) for each in outputs]
-        scope.learn(node.output, inferred, trust_sizes=True)
+        shapes = [each.shape for each in inputs if each is not None]
+        is_static = all(shape is not None and all(isinstance(size, int) for size in shape) for shape in shapes)
+        scope.learn(node.output, inferred, trust_sizes=True if is_static or match.stored_op else None)
 
     def upgrade(self, node: NodeProto, match: Match, inputs: Inputs, scope: Scope, upgrade: Upgrade) -> bool:
         opset = self._report.opset

@@ -12,7 +12,8 @@ from converters.conversion.report import Report
 from converters.conversion.scope import Scope
 from converters.conversion.survey import Survey
 from converters.conversion.upgrading import upgrade_for
-from converters.model import node_label, subgraphs
+from converters.model import function_key, node_label, subgraphs
+from converters.model.functions import call_body
 from custom_op.errors import BindingError
 from custom_op.standard import standard_op
 from onnx_plugin.builder import control
@@ -53,6 +54,10 @@ class Rewriter:
                 bodies = self._walk_bodies(node, match, inputs, scope)
             if match.needs_work and self._replacer.convert(node, match, inputs, scope):
                 continue
+            if match.is_function and not match.is_kept and not match.needs_work:
+                scope.nodes.append(node)
+                scope.learn(node.output[:], self._infer_call(node, scope))
+                continue
             if match.schema is None:
                 self._replacer.leave(node, match, inputs, scope)
                 continue
@@ -66,17 +71,27 @@ class Rewriter:
         self, node: NodeProto, match: Match, inputs: Sequence[Facts | None], scope: Scope
     ) -> list[list[Type]]:
         passed: list[Type] = []
+        lessons, carried = self._matcher.lessons, slice(0)
         if match.schema is not None and node.op_type in ("Loop", "Scan") and self._source > 8:
             axes = next((each.ints for each in node.attribute if each.name == "scan_input_axes"), ())
             passed = body_input_types(node.op_type, inputs, _scanned(node), axes)
+            carried = slice(2, None) if node.op_type == "Loop" else slice(len(passed) - _scanned(node))
+            passed[carried] = lessons.carried_types(node, passed[carried])
         returned = []
         for body in subgraphs(node):
             inner = self._walk(self._new_scope(body, outer=scope, passed=passed), is_copy=True)
             returned.append(inner.output_types())
+            lessons.note_carried(node, passed[carried], returned[-1][node.op_type == "Loop" :])
             inner.apply()
             scope.is_changed |= inner.is_changed
             scope.custom_ops += inner.custom_ops
         return returned
+
+    def _infer_call(self, call: NodeProto, scope: Scope) -> list[Facts]:
+        """A function that stays holds nothing to convert, so walking a copy of its body only finds the types."""
+        body = call_body(call, self._matcher.functions[function_key(call)])
+        inner = self._walk(self._new_scope(body, outer=scope), is_copy=True)
+        return [facts_of((inner.known[name] or facts_of(UNKNOWN)).type) for name in call.output]
 
     def _infer(
         self, node: NodeProto, match: Match, inputs: Sequence[Facts | None], bodies: list[list[Type]], scope: Scope

@@ -18,6 +18,7 @@ from onnx_plugin.builder.facts import (
     type_from_proto,
     type_to_proto,
 )
+from onnx_plugin.builder.inference import rank_only
 from onnx_plugin.builder.values import Value
 from onnx_plugin.node import TensorReader
 
@@ -62,8 +63,11 @@ class Scope:
         for value, given in zip(graph.input, [*passed, *[UNKNOWN] * len(graph.input)], strict=False):
             default = self.known.get(value.name)
             if default is None or inputs_override:
-                fallback = given if default is None else TensorType(default.dtype, None)
-                self.known[value.name] = facts_of(_complete(type_from_proto(value.type), fallback))
+                stated = type_from_proto(value.type)
+                fallback = UNKNOWN if default is None else TensorType(default.dtype, None)
+                self.known[value.name] = facts_of(
+                    _complete(given, rank_only(stated)) if passed else _complete(stated, fallback)
+                )
 
     def constant(self, tensor: TensorProto) -> Facts:
         return constant_facts(Constant(tensor, self._load, object()))
@@ -72,17 +76,18 @@ class Scope:
         """What the model itself declares of a value."""
         return facts_of(type_from_proto(self._declared[name].type) if name in self._declared else UNKNOWN)
 
-    def learn(self, names: Sequence[str], inferred: Sequence[Facts], *, trust_sizes: bool = False) -> None:
+    def learn(self, names: Sequence[str], inferred: Sequence[Facts], *, trust_sizes: bool | None = False) -> None:
         """Record a node's outputs. The model's own declarations fill in what inference left open.
 
-        Their sizes count only with `trust_sizes`: they go stale when someone makes a model's inputs dynamic.
+        Their sizes go stale when someone makes a model's inputs dynamic, so they count only with `trust_sizes`; with
+        None for that, only if the declaration is dynamic itself.
         """
         for name, facts in zip(names, inferred, strict=False):
             if (facts.shape is None or facts.dtype is None) and name in self._declared:
                 stated = self.stated(name).type
-                if not trust_sizes and not isinstance(stated, bytes) and stated.shape:
-                    stated = TensorType(stated.dtype, (None,) * len(stated.shape))
-                facts = facts_of(_complete(facts.type, stated))
+                is_dynamic = any(not isinstance(size, int) for size in self.stated(name).shape or ())
+                is_current = trust_sizes is True or (trust_sizes is None and is_dynamic)
+                facts = facts_of(_complete(facts.type, stated if is_current else rank_only(stated)))
             self.known[name] = facts
         self.known[""] = None
 

@@ -116,7 +116,10 @@ def _softmax(op: Builder, node: OldNode) -> Sequence[Value]:
     apply = getattr(op, node.op_type)
     if axis == -1 or (x.shape is not None and axis == len(x.shape) - 1):
         return [apply(x, axis=-1)]
-    return [op.Reshape(apply(op.Flatten(x, axis=axis), axis=-1), op.dims(x))]
+    if x.shape is not None and 0 in x.shape:
+        return [x]
+    # Opset 13 has no `allowzero`, so there a dynamic size that turns out to be 0 fails when the model runs.
+    return [op.Reshape(apply(op.Flatten(x, axis=axis), axis=-1), op.dims(x), allowzero=op.opset >= 14)]
 
 
 def _too_old(op: Builder, node: OldNode) -> Sequence[Value]:

@@ -25,6 +25,11 @@ def inline_functions(proto: ModelProto, wanted: Callable[[NodeProto], bool] = la
         drop_uncalled(proto)
 
 
+def call_body(call: NodeProto, function: FunctionProto) -> GraphProto:
+    """The nodes that one call stands for, as a graph that reads and writes the caller's values."""
+    return _Call(call, function, set(call.input)).body()
+
+
 class _Inliner:
     def __init__(self, proto: ModelProto, wanted: Callable[[NodeProto], bool]) -> None:
         self._proto = proto

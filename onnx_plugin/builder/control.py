@@ -8,7 +8,7 @@ from onnx import GraphProto
 from custom_op.errors import BindingError
 from onnx_plugin.builder.facts import Type, facts_of, type_from_proto
 from onnx_plugin.builder.graph import Block
-from onnx_plugin.builder.inference import body_input_types, control_flow_types
+from onnx_plugin.builder.inference import body_input_types, control_flow_types, rank_only
 from onnx_plugin.builder.schemas import fit
 from onnx_plugin.builder.values import Value
 from onnx_plugin.calling import as_outputs
@@ -29,6 +29,8 @@ def emit(
     op._require(fitted.schema.since_version, f"this use of {op_type}")
     scanned = attrs.get("num_scan_inputs", 0)
     given = [] if op_type == "If" else body_input_types(op_type, facts, scanned, attrs.get("scan_input_axes", ()))
+    if op_type == "Loop":
+        given = list(map(rank_only, given))  # a carried value may change its sizes on the way round
     bodies = {name: _trace(op, function, given) for name, function in functions.items()}
     returned = [[value._facts.type for value in body.outputs] for body in bodies.values()]
     returned += [[type_from_proto(each.type) for each in g.output] for g in attrs.values() if isinstance(g, GraphProto)]

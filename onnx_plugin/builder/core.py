@@ -13,7 +13,7 @@ from onnx_plugin.builder import standard
 from onnx_plugin.builder.custom import CustomOps
 from onnx_plugin.builder.facts import INT64, UNKNOWN, Facts, as_dtype, bits_of, constant_facts, facts_of
 from onnx_plugin.builder.graph import Block, Graph, Step
-from onnx_plugin.builder.literals import literal_facts
+from onnx_plugin.builder.literals import literal_facts, mixed_list
 from onnx_plugin.builder.schemas import LOWEST_OPSET, newest_op
 from onnx_plugin.builder.site import Site
 from onnx_plugin.builder.values import Value
@@ -70,6 +70,8 @@ class Builder:
 
     def constant(self, value: Any, dtype: Any = None) -> Value:
         """An array keeps its dtype; Python floats are float32 and ints int64, unless `dtype` says otherwise."""
+        if isinstance(value, list | tuple) and any(isinstance(item, Value) for item in value):
+            return mixed_list(self, value, None if dtype is None else as_dtype(dtype))
         return self._value(literal_facts(value, None if dtype is None else as_dtype(dtype)), self._root)
 
     def dims(self, x: Value, start: int = 0, end: int | None = None) -> Value:
@@ -154,6 +156,11 @@ class Builder:
             self._blocks.pop()
 
     def _finish(self, name: str, outputs: Sequence[Value | None]) -> Graph:
-        graph = Graph(name, self._root, self._inputs, [self._own(each) for each in outputs])
+        owned = [self._own(each) for each in outputs]
+        # An input that is returned as it is gets copied by an Identity, and the oldest one takes only tensors.
+        owned = [
+            self.Identity(x) if x is not None and x._source and isinstance(x._facts.type, bytes) else x for x in owned
+        ]
+        graph = Graph(name, self._root, self._inputs, owned)
         self._blocks.clear()
         return graph

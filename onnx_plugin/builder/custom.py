@@ -76,6 +76,14 @@ def emit_custom(
         for port, _ in slots(ir.inputs, layout.inputs)
     ]
     inputs = typed_inputs(op, ir.op_type, ports, owned)
+    for number, value in zip(owned, inputs, strict=True):
+        if (
+            isinstance(number, int)
+            and value is not None
+            and (kept := value.constant) is not None
+            and kept.item() != number
+        ):
+            raise BindingError(f"{number} would become {kept} as {value.dtype}; pass op.constant({number}, dtype)")
     bound = ir.bind_attrs(attrs)
     types = custom.infer(
         [each if each is None else TensorType(each.dtype, each.shape) for each in inputs],

@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Sequence
 
-from onnx import AttributeProto, NodeProto, TensorProto, checker, helper, shape_inference
+from onnx import AttributeProto, NodeProto, TensorProto, checker, helper, numpy_helper, shape_inference
 from onnx.defs import OpSchema
 
 from custom_op.errors import BindingError
 from custom_op.ir import TensorType
 from custom_op.standard import standard_op
-from onnx_plugin.builder import sizes
+from onnx_plugin.builder import disputes, sizes
 from onnx_plugin.builder.facts import UNKNOWN, Facts, Type, as_dtype, facts_of, type_from_proto, type_to_proto
 from onnx_plugin.builder.schemas import versions
 
@@ -17,7 +17,6 @@ _Input = tuple[Facts, bytes | None] | None
 
 # Only these read the values of a float input; for the others a scale or bias would just defeat the cache.
 _READS_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
-_POOLS = frozenset({"AveragePool", "LpPool", "MaxPool"})
 _WITHOUT_SHAPE_RULE = frozenset({"GroupNormalization", "MeanVarianceNormalization"})
 
 
@@ -52,10 +51,11 @@ def _infer(
     if isinstance(first, bytes) or not facts or facts[0] is None:
         return tuple(map(facts_of, types))
     attrs = {each.name: each for each in node.attribute}
-    if schema.name in _POOLS and schema.since_version < 22 and "ceil_mode" in attrs and attrs["ceil_mode"].i:
-        # onnx counts a last window that starts in the padding, and onnxruntime does not.
-        shape = first.shape and (*first.shape[:2], *[None] * (len(first.shape) - 2))
-        return tuple(facts_of(TensorType(facts_of(kind).dtype, shape)) for kind in types)
+    if schema.name in disputes.OPS and first.shape is not None:
+        data = (each and each[1] for each in inputs)
+        arrays = [numpy_helper.to_array(TensorProto.FromString(each)) if each else None for each in data]
+        if (shape := disputes.agreed_shape(schema, attrs, facts, arrays, first.shape)) != first.shape:
+            return tuple(facts_of(TensorType(facts_of(kind).dtype, shape)) for kind in types)
     if schema.name in _WITHOUT_SHAPE_RULE:
         return (facts_of(facts[0].type),)
     return (sizes.refine(schema.name, attrs, facts, first), *map(facts_of, types[1:]))
@@ -126,10 +126,10 @@ def rank_only(kind: Type) -> Type:
 
 
 def body_input_types(op_type: str, inputs: Sequence[Facts | None], scanned: int, axes: Sequence[int]) -> list[Type]:
-    """The types that a Loop or Scan hands to its body. A carried value may change its sizes on the way round."""
+    """The types that a Loop or Scan hands to its body in the first iteration."""
     types = [UNKNOWN if each is None else each.type for each in inputs]
     if op_type == "Loop":
-        return [TensorType(as_dtype("int64"), ()), TensorType(as_dtype(bool), ()), *map(rank_only, types[2:])]
+        return [TensorType(as_dtype("int64"), ()), TensorType(as_dtype(bool), ()), *types[2:]]
     state = len(types) - scanned
     sliced: list[Type] = []
     for kind, axis in zip(types[state:], [*axes, *[0] * scanned], strict=False):

@@ -24,7 +24,7 @@ _VECTOR_SLOTS = frozenset({"K", "axes", "ends", "repeats", "shape", "sizes", "sp
 
 def exact_array(literal: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
     """The literal in that dtype, unless the cast would change it by more than rounding."""
-    given = np.asarray(literal)
+    given = np.asarray(float(literal) if isinstance(literal, int) and 2**64 <= abs(literal) < 1e308 else literal)
     if given.dtype.kind == "O" and not all(isinstance(item, str | bytes) for item in given.flat):
         raise BindingError(f"{reprlib.repr(literal)} is not a Value, a number, an array or a list of numbers")
     if dtype is None:
@@ -65,22 +65,34 @@ def _number_facts(number: float, spelling: str, dtype: np.dtype[Any] | None) -> 
 def typed_inputs(op: "Builder", op_type: str, ports: Sequence[Port], inputs: Sequence[Any]) -> list[Value | None]:
     """`ports` has the port of each input."""
     values: list[Value | None] = []
-    for port, given in zip(ports, inputs, strict=True):
-        is_vector = port.name in _VECTOR_SLOTS or op_type == "ConstantOfShape"
+    if op_type == "Pow" and len(inputs) == 2:
+        inputs = _power_operands(op, *inputs)
+    for index, (port, given) in enumerate(zip(ports, inputs, strict=True)):
+        is_vector = (port.name in _VECTOR_SLOTS and op_type != "SplitToSequence") or op_type == "ConstantOfShape"
         is_vector = is_vector and port.dtypes is not None and all(map(is_integer, port.dtypes))
         if isinstance(given, Value):
             values.append(op.Unsqueeze(given, [0]) if is_vector and given.shape == () else given)
         elif given is None:
             values.append(None)
         else:
-            peers = [each for other, each in zip(ports, inputs, strict=True) if _are_peers(op_type, port, other)]
+            shared = (op_type == "Pow" or (port.symbol is not None and port.symbol == other.symbol) for other in ports)
+            peers = [inputs[at] for at, is_shared in enumerate(shared) if is_shared or at == index]
             literal = [given] if is_vector and isinstance(given, int | np.integer) else given
-            values.append(_typed(op, port, literal, peers, inputs[0]))
+            values.append(_typed(op, port, literal, peers, None if port.is_dynamic else inputs[0]))
     return values
 
 
-def _are_peers(op_type: str, port: Port, other: Port) -> bool:
-    return port is other or op_type == "Pow" or (port.symbol is not None and port.symbol == other.symbol)
+def _power_operands(op: "Builder", base: Any, exponent: Any) -> list[Any]:
+    """Pow gives the base's dtype, so an integer base would truncate what Python gives as a float."""
+    if isinstance(base, float) and _holds_integers(exponent):
+        base = op.constant(base)
+    if _holds_integers(base) and isinstance(exponent, int | float) and exponent < 0:
+        raise BindingError(f"a negative power of {base.dtype} would truncate; cast with `.to(np.float32)` first")
+    return [base, exponent]
+
+
+def _holds_integers(given: Any) -> bool:
+    return isinstance(given, Value) and given.dtype is not None and is_integer(given.dtype)
 
 
 def _typed(op: "Builder", port: Port, literal: Any, peers: Sequence[Any], first: Any) -> Value:
@@ -88,7 +100,7 @@ def _typed(op: "Builder", port: Port, literal: Any, peers: Sequence[Any], first:
         return op.constant(literal)
     dtype = _slot_dtype(port, peers, first)
     if isinstance(literal, list | tuple) and any(isinstance(item, Value) for item in literal):
-        return _mixed_list(op, literal, dtype)
+        return mixed_list(op, literal, dtype)
     untyped = next((each for each in peers if isinstance(each, Value) and each.dtype is None), None)
     if dtype is None and untyped is not None:
         try:
@@ -122,16 +134,12 @@ def _slot_dtype(port: Port, peers: Sequence[Any], first: Any) -> np.dtype[Any] |
 
 
 def _natural_dtype(array: NDArray[Any]) -> np.dtype[Any]:
-    return (
-        _FLOAT32
-        if array.dtype.kind == "f" and array.size
-        else INT64
-        if array.dtype.kind in "fi"
-        else as_dtype(array.dtype)
-    )
+    if array.dtype.kind == "f" and array.size:
+        return _FLOAT32
+    return INT64 if array.dtype.kind in "fi" else as_dtype(array.dtype)
 
 
-def _mixed_list(op: "Builder", items: Sequence[Any], dtype: np.dtype[Any] | None) -> Value:
+def mixed_list(op: "Builder", items: Sequence[Any], dtype: np.dtype[Any] | None) -> Value:
     """Numbers, scalars and vectors, joined into one vector."""
     dtype = INT64 if dtype is None else dtype
     pieces: list[Any] = []

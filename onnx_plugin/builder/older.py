@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from custom_op.errors import BindingError
 from onnx_plugin.builder import standard
+from onnx_plugin.builder.facts import type_to_proto
 from onnx_plugin.builder.values import Value
 
 if TYPE_CHECKING:
@@ -36,6 +37,12 @@ def _grid_sample(op: "Builder", inputs: Inputs, attrs: dict[str, Any], count: in
     op._require(16 if ranks <= {4} else 20, "GridSample")
     if "mode" in attrs and attrs["mode"] != "nearest":
         attrs["mode"] = ("bi" if op.opset < 20 else "") + attrs["mode"].removeprefix("bi")
+
+
+def _identity(op: "Builder", inputs: Inputs, attrs: dict[str, Any], count: int | None) -> None:
+    kind = inputs[0]._facts.type if inputs and inputs[0] is not None else None
+    if isinstance(kind, bytes):
+        op._require(16 if type_to_proto(kind).HasField("optional_type") else 14, "Identity of a sequence or optional")
 
 
 def _mod(op: "Builder", inputs: Inputs, attrs: dict[str, Any], count: int | None) -> list[Value] | None:
@@ -78,6 +85,7 @@ def _split(op: "Builder", inputs: Inputs, attrs: dict[str, Any], count: int | No
 ADAPTERS: dict[str, Adapter] = {
     "DFT": _dft,
     "GridSample": _grid_sample,
+    "Identity": _identity,
     "Mod": _mod,
     "Pad": _newer_values("Pad", "mode", 19, "wrap"),
     "Resize": _newer_values("Resize", "coordinate_transformation_mode", 19, "half_pixel_symmetric"),

@@ -105,7 +105,7 @@ def _sort_arguments(
 ) -> tuple[list[Any], dict[str, Any]]:
     """A keyword is an attribute, or names its own input slot."""
     inputs, attrs = list(args), {}
-    if len(inputs) == 1 and ir.inputs and ir.inputs[0].is_dynamic and _is_list_of_values(inputs[0]):
+    if len(inputs) == 1 and ir.inputs and ir.inputs[0].is_dynamic and isinstance(inputs[0], list | tuple):
         inputs = list(inputs[0])
     for name, value in keywords.items():
         if value is None and any(each.name == name for each in ir.attrs):

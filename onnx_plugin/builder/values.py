@@ -196,6 +196,13 @@ class Value:
         return op.Where(op.Sign(rest) * op.Sign(divisor) < 0, rest + divisor, rest)
 
     def _floor_divide(self, a: Any, b: Any) -> "Value":
-        # Div truncates towards zero, so the remainder goes first.
-        quotient = self._op.Div(a - self._remainder(a, b), b)
-        return quotient if self._holds_integers() else self._op.Round(quotient)
+        op = self._op
+        if not self._holds_integers():
+            return op.Round(op.Div(a - self._remainder(a, b), b))
+        # Div truncates towards zero. Taking the remainder off first would overflow near the lowest value.
+        quotient = op.Div(a, b)
+        if self.dtype is not None and self.dtype.kind == "u":
+            return quotient
+        rest = (a - quotient * b).to(np.int64)
+        went_up = rest < 0 if isinstance(b, int) and b > 0 else rest != self._remainder(a, b).to(np.int64)
+        return quotient - went_up.to(self.dtype)

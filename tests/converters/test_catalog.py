@@ -62,6 +62,19 @@ def test_a_sibling_that_is_also_scanned_runs_once(tmp_path, importer):
     assert result_of(tmp_path) == ["Relu"]
 
 
+@pytest.mark.parametrize("importer", ["a.py", "z.py"])
+def test_an_edit_reaches_the_files_that_import_it(tmp_path, importer):
+    (tmp_path / importer).write_text("import edited\n")
+    for target in ("Relu", "Tanh"):
+        write(tmp_path / "edited.py", target)
+        assert result_of(tmp_path) == [target]
+
+
+def test_an_empty_path_is_not_the_current_folder():
+    with pytest.raises(OnnxPluginError, match="empty"):
+        result_of("")
+
+
 def test_a_package_with_relative_imports(tmp_path):
     write(tmp_path / "relative_pack" / "ops.py", before="from . import GAIN\n")
     (tmp_path / "relative_pack" / "__init__.py").write_text("GAIN = 2\n")

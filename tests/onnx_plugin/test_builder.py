@@ -40,7 +40,22 @@ def test_operators_follow_numpy_on_either_side(apply, x, number):
     assert_same(results, [apply(x, number), apply(number, x)])
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint8])
+def test_floor_division_does_not_overflow(dtype):
+    x = np.array([np.iinfo(dtype).min, np.iinfo(dtype).min + 8, 7, np.iinfo(dtype).max], dtype)
+    divisor = np.full(4, 50, dtype)
+    assert_same(computed(lambda op, x, y: (x // 50, x // y), x, divisor, outputs=2), [x // 50] * 2, 0)
+
+
 AS_NUMPY = {
+    "float base": (lambda op, x: 2.0 ** op.constant([-2, 70]), lambda x: np.float32([0.25, 2**70])),
+    "huge integer": (lambda op, x: x * 10**20, lambda x: x * np.float32(1e20)),
+    "list of sizes": (lambda op, x: op.Max([x.dim(0), x.dim(1)]), lambda x: np.array(5)),
+    "chunk size": (lambda op, x: op.SequenceAt(op.SplitToSequence(x, 2, axis=1), 1), lambda x: x[:, 2:4]),
+    "loop counter": (
+        lambda op, x: op.Loop(3000, None, x.to(np.float16), 0, body=lambda i, go, y, n: (go, y, n + 1))[1],
+        lambda x: np.array(3000),
+    ),
     "divide": (lambda op, x: 2 / x + x / 4, lambda x: 2 / x + x / 4),
     "array on the left": (lambda op, x: X.T @ -x, lambda x: X.T @ -x),
     "power": (lambda op, x: x**2 + 2**x, lambda x: x**2 + 2**x),
@@ -158,6 +173,8 @@ def test_the_opset_rises_to_the_lowest_that_serves(function, opset):
         (lambda op, x: x / 2, INTS, "use `//`"),
         (lambda op, x: x * 0.5, INTS, "0.5 would become 0"),
         (lambda op, x: x**0.5, INTS, "0.5 would become 0"),
+        (lambda op, x: x**-1.0, INTS, "negative power"),
+        (lambda op, x: op.custom.MulNoNan(x, 2049), X.astype(np.float16), "2049 would become 2048"),
         (lambda op, x: x + 300, INTS.astype(np.int8), "300 would become"),
         (lambda op, x: x + -1, INTS.astype(np.uint64), "-1 would become"),
         (lambda op, x: x + 1e-12, X.astype(np.float16), "1e-12 would become 0"),

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 from converters import OnnxPluginError, convert
 from converters.testing import isolated_registry  # noqa: F401
-from onnx_plugin import decomposition
+from onnx_plugin import Decline, decomposition
 from tests.models import assert_same, converted, op_types, parse, random_feeds, run
 
 pytestmark = pytest.mark.usefixtures("isolated_registry")
@@ -133,12 +133,58 @@ def test_stale_declared_sizes_are_not_baked_in():
     assert run(convert(model).model, {"x": x, "s": np.array([3, 4])})[0].shape == (3, 4)
 
 
-def test_ceil_mode_sizes_are_unknown_below_opset_22():
-    decomposition(source="Width", domain="acme")(lambda op, x: op.Expand(x.dim(2), [1]))
-    pool = "MaxPool<ceil_mode=1, kernel_shape=[2], strides=[2], pads=[1,1]>"
-    model = parse(f"(float[1,1,5] x) => (float[1,1,W] p, int64[1] y) {{ p = {pool}(x) y = acme.Width(p) }}")
-    pooled, width = run(convert(model).model, random_feeds(model))
-    assert width.tolist() == [pooled.shape[2]]
+RELU = '<domain: "acme", opset_import: ["": 17]> Plain (v) => (w) { w = Relu(v) }'
+DOUBLING = """t, s = Loop(three, "", x) <body = g (int64 i, bool go, float[1,1,10] v)
+    => (bool on, float[A,B,C] w, int64[3] r) { on = Identity(go) w = Concat<axis=0>(v, v) r = SIZES(v) }>"""
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "t = MaxPool<ceil_mode=1, kernel_shape=[3], strides=[5], pads=[2,2]>(x)",
+        't = MaxPool<auto_pad="SAME_UPPER", kernel_shape=[2], strides=[2], dilations=[3]>(x)',
+        't = ConvTranspose<auto_pad="SAME_UPPER", strides=[2], output_padding=[1]>(x, kernel)',
+        't = Resize(x, "", scales)',
+        "t = Slice(x, back, last, back, back)",
+        't = Einsum<equation="ijk,ijk->ijk">(x, wide)',
+        "t = Squeeze(x, none)",
+        "t = acme.Plain(wide)",
+        DOUBLING,
+    ],
+)
+def test_only_sizes_that_onnxruntime_computes_are_baked_in(nodes):
+    decomposition(source="Sizes", domain="acme")(lambda op, x: op.dims(x))
+    constants = (
+        "float[3] scales = {1, 1, 0.7}, float[1,1,3] kernel = {1, 2, 3}, int64[1] back = {-1}, int64[0] none = {}, "
+        "int64[1] last = {9223372036854775807}, int64 three = {3}"
+    )
+    output = "int64[I,R] s" if "Loop" in nodes else "int64[R] s"
+    text = f"(float[1,1,10] x, float[4,1,10] wide) => ({output}) <{constants}> {{ {nodes} s2 = SIZES(t) }}"
+    text = text if "Loop" in nodes else text.replace("s2 =", "s =")
+    model, plain = (parse(text.replace("SIZES", op), functions=RELU) for op in ("acme.Sizes", "Shape"))
+    model.graph.value_info.append(helper.make_tensor_value_info("t", onnx.TensorProto.FLOAT, [1, 1, 10]))
+    feeds = random_feeds(model)
+    result = convert(model).model
+    del result.graph.value_info[:]
+    assert_same(run(result, feeds), run(plain, feeds))
+
+
+def test_sizes_that_a_loop_keeps_stay_static():
+    decomposition(source="Width", domain="acme")(lambda op, x: x * int(x.shape[1]))
+    body = "g (int64 i, bool go, float[N,4] v) => (bool on, float[N,4] w) { on = Identity(go) w = acme.Width(v) }"
+    model = parse(f'{IO} <int64 n = {{2}}> {{ y = Loop(n, "", x) <body = {body}> }}')
+    feeds = random_feeds(model)
+    assert_same(run(converted(model), feeds), [16 * feeds["x"]])
+
+
+def test_a_declined_call_is_converted_like_any_other():
+    @decomposition(source="Outer", domain="acme")
+    def _(op, x, b):
+        raise Decline("use the model's own")
+
+    result, feeds = converted(MODELS["functions"]), random_feeds(MODELS["functions"])
+    assert b"com.microsoft" not in result.SerializeToString()
+    assert_same(run(result, feeds), run(MODELS["functions"], feeds))
 
 
 def test_all_blockers_are_reported_together():
