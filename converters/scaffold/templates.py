@@ -20,6 +20,7 @@ from onnx_plugin.origins import STANDARD_DOMAIN, split_origin
 
 _MOST_CASES = 3
 _MOST_EXAMPLES = 4
+_LONGEST_PARAMETER_LINE = 90
 _UNKNOWN_SHAPE = (2, 3)
 
 
@@ -101,7 +102,9 @@ def _parameters(sightings: Sequence[Sighting], leading: list[str]) -> str:
         else:
             keywords.append(f"{name}: {_type_name(values[0])}")
     positional += ["/"] * (odd and bool(positional))
-    return ", ".join([*positional, *(["*", *keywords] if keywords else []), *["**attrs"] * odd])
+    parts = [*positional, *(["*", *keywords] if keywords else []), *["**attrs"] * odd]
+    line = ", ".join(parts)
+    return line if len(line) <= _LONGEST_PARAMETER_LINE else "".join(f"\n    {part}," for part in parts) + "\n"
 
 
 def _is_taken(name: str) -> bool:
