@@ -98,7 +98,7 @@ class Rewriter:
     ) -> Sequence[Facts]:
         schema, op_type, count = match.schema, node.op_type, len(node.output)
         assert schema is not None
-        if op_type == "Constant" and len(node.attribute) == 1:
+        if op_type == "Constant" and len(node.attribute) == count == 1:
             return [self._constant(node, scope)]
         if op_type == "Identity" and inputs and inputs[0] is not None:
             return [inputs[0]]
@@ -116,7 +116,7 @@ class Rewriter:
 
     def _constant(self, node: NodeProto, scope: Scope) -> Facts:
         if node.attribute[0].HasField("t"):
-            return scope.constant(node.attribute[0].t)
+            return scope.constant(node.output[0], node.attribute[0].t)
         [(name, value)] = read_attributes(node, self._load).items()
         return array_facts(exact_array(value, None).astype("float32") if "float" in name else exact_array(value, None))
 

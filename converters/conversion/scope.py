@@ -1,5 +1,6 @@
 """One graph while it is rewritten: what is known of its values, and what is added to it."""
 
+import functools
 from collections.abc import Hashable, Sequence
 
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
@@ -59,7 +60,7 @@ class Scope:
         for sparse in graph.sparse_initializer:
             self.known[sparse.values.name] = facts_of(TensorType(as_dtype(sparse.values.data_type), tuple(sparse.dims)))
         for tensor in graph.initializer:
-            self.known[tensor.name] = self.constant(tensor)
+            self.known[tensor.name] = self.constant(tensor.name, tensor)
         for value, given in zip(graph.input, [*passed, *[UNKNOWN] * len(graph.input)], strict=False):
             default = self.known.get(value.name)
             if default is None or inputs_override:
@@ -69,8 +70,10 @@ class Scope:
                     _complete(given, rank_only(stated)) if passed else _complete(stated, fallback)
                 )
 
-    def constant(self, tensor: TensorProto) -> Facts:
-        return constant_facts(Constant(tensor, self._load, object()))
+    def constant(self, name: str, tensor: TensorProto) -> Facts:
+        constant = Constant(tensor, self._load, object())
+        constant.is_shared = functools.partial(self._survey.is_shared, name)
+        return constant_facts(constant)
 
     def stated(self, name: str) -> Facts:
         """What the model itself declares of a value."""

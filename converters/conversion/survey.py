@@ -1,6 +1,7 @@
 """One walk over a graph, for everything that has to be known about all of it."""
 
-from collections import Counter
+import functools
+from collections import Counter, defaultdict
 
 from onnx import GraphProto, NodeProto
 
@@ -38,6 +39,21 @@ class Survey:
                 [name for node in nodes for name in node.output[:]], node_names, initializer_names(graph)
             )
             self._names.update(value.name for value in (*graph.input, *graph.value_info))
+
+    def is_shared(self, name: str) -> bool:
+        """Whether a value would still be needed with all the nodes of one op gone."""
+        return len(self._readers[name]) > 1 or "Identity" in self._readers[name]
+
+    @functools.cached_property
+    def _readers(self) -> dict[str, set[str]]:
+        readers: dict[str, set[str]] = defaultdict(set)
+        for graph in self.graphs:
+            for value in graph.output:
+                readers[value.name].add("")
+            for node in graph.node:
+                for name in node.input[:]:
+                    readers[name].add(node.op_type)
+        return readers
 
     def examples(self) -> list[NodeProto]:
         """A bare node of each op, which is all that matching looks at."""

@@ -80,6 +80,7 @@ class Constant:
         self.identity = identity
         """Constants with the same identity hold the same tensor, and share an initializer."""
         self.relied_on = False
+        self.is_shared: Callable[[], bool] = lambda: False
         self._load = load
 
     def array(self) -> NDArray[Any]:

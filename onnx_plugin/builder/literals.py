@@ -38,7 +38,7 @@ def exact_array(literal: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
         if is_float(dtype) or dtype.kind == "c":
             lost = ((cast == 0) & (given != 0)) | (np.isfinite(cast) != np.isfinite(given))
         elif is_integer(dtype):
-            limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+            limits = ml_dtypes.iinfo(dtype)
             lost = (cast.astype(given.dtype) != given) | (given < int(limits.min)) | (given > int(limits.max))
         else:
             lost = cast != given

@@ -53,6 +53,11 @@ class Value:
         """Whether `constant` would give an array, without reading it."""
         return self._facts.constant is not None
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is a constant that nodes of another op read too, so that reinterpreting would store it twice."""
+        return self._facts.constant is not None and self._facts.constant.is_shared()
+
     def to(self, dtype: Any) -> "Value":
         """Cast to a numpy dtype, a `DataType` or one of ONNX's numbers."""
         if dtype is None:
