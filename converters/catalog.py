@@ -48,7 +48,7 @@ class Catalog:
         """The user's plugins, and every custom op but the library's."""
         self._installed = Registry()
         for location in (*_loading.environment_paths(), *as_list(plugins)):
-            _load(location, self.registry)
+            load_plugins(location, self.registry)
         for entry in _entry_points(tuple(map(_folder_state, sys.path))):
             _load_installed(entry, self._installed)
         with _named_failure("the installed packs"):
@@ -91,7 +91,7 @@ def as_list(given: Any) -> list[Any]:
     return [] if given is None else [given] if isinstance(given, str | os.PathLike | ModuleType) else list(given)
 
 
-def _load(location: Location | ModuleType, registry: Registry) -> None:
+def load_plugins(location: Location | ModuleType, registry: Registry) -> None:
     if isinstance(location, ModuleType):
         location = location.__name__
     text = os.fspath(location)

@@ -14,7 +14,7 @@ _VERDICTS = {"passed": "passed", "failed": "FAILED", "unchecked": "not checked"}
 
 @click.command("test")
 @click.argument("path")
-@click.option("--examples", type=click.IntRange(1), default=100, show_default=True, help="Random cases for each op.")
+@click.option("--examples", type=click.IntRange(1), default=60, show_default=True, help="Random cases for each op.")
 @plugin_options
 @job
 def command(job: Job, path: str, **options: Any) -> int:

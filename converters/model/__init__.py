@@ -4,7 +4,7 @@ from converters.model.calls import drop_uncalled, function_key, local_functions
 from converters.model.copying import Progress
 from converters.model.functions import inline_functions
 from converters.model.names import node_label
-from converters.model.opsets import NEWEST_RUNNABLE, find_schema, is_standard, opset_versions, origin_type, plain_domain
+from converters.model.opsets import NEWEST_RUNNABLE, is_standard, opset_versions, origin_type, plain_domain
 from converters.model.order import sort_nodes
 from converters.model.reading import read_model
 from converters.model.scopes import (
@@ -19,6 +19,7 @@ from converters.model.scopes import (
 from converters.model.tensors import byte_size, walk_tensors
 from converters.model.weights import Model, Weights, copy_of, is_reference, load_tensor, materialize, point_at
 from converters.model.writing import Staged, Written, stage
+from onnx_plugin.builder.schemas import find_schema
 
 __all__ = [
     "NEWEST_RUNNABLE",

@@ -8,9 +8,10 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from converters.model.calls import check_expansion, check_growth, drop_uncalled, function_key, local_functions
 from converters.model.limits import check_nesting
 from converters.model.names import node_label
-from converters.model.opsets import find_schema, opset_versions, plain_domain
+from converters.model.opsets import opset_versions, plain_domain
 from converters.model.scopes import all_names, local_names, subgraphs, walk_nodes
 from custom_op.errors import InputError
+from onnx_plugin.builder.schemas import find_schema
 
 
 def inline_functions(proto: ModelProto, wanted: Callable[[NodeProto], bool] = lambda call: True) -> None:

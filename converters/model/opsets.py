@@ -1,10 +1,10 @@
 """Opset imports, and what they make of a node."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 
-import onnx
 from onnx import FunctionProto, ModelProto, NodeProto
+
+from onnx_plugin.builder.schemas import find_schema
 
 NEWEST_RUNNABLE = 28
 
@@ -38,12 +38,3 @@ def is_standard(node: NodeProto, versions: Mapping[str, int]) -> bool:
     """Whether ONNX itself defines the node's op at the imported version."""
     domain = plain_domain(node.domain)
     return find_schema(node.op_type, versions[domain], domain) is not None
-
-
-@lru_cache(maxsize=4096)
-def find_schema(op_type: str, version: int, domain: str = "") -> onnx.defs.OpSchema | None:
-    """ONNX's definition of an op at a version, if it has one."""
-    try:
-        return onnx.defs.get_schema(op_type, max(0, min(version, 2**31 - 1)), domain)
-    except onnx.defs.SchemaError:
-        return None

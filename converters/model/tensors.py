@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterable, Iterator
 
-import ml_dtypes
-import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, SparseTensorProto, TensorProto, helper
 
 from converters.model.limits import check_nesting
 from converters.model.scopes import subgraphs, walk_nodes
+from onnx_plugin.builder.facts import bits_of
 
 # Smaller tensors stay in the graph: shape inference needs their values, and a reference would save little.
 LARGE_BYTES = 4096
@@ -80,14 +79,8 @@ def byte_size(tensor: TensorProto) -> int | None:
     return (math.prod(dims) * bits + 7) // 8
 
 
-def _bits(dtype: np.dtype) -> int:
-    if dtype.itemsize > 1 or dtype.kind in "biu":
-        return 8 * dtype.itemsize
-    return int((ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo)(dtype).bits)
-
-
 _BITS = {
-    data_type: _bits(helper.tensor_dtype_to_np_dtype(data_type))
+    data_type: bits_of(helper.tensor_dtype_to_np_dtype(data_type))
     for data_type in helper.get_all_tensor_dtypes()
     if data_type != TensorProto.STRING
 }

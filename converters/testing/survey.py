@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from converters.catalog import Catalog, Location, Plugins, _load, as_list
+from converters.catalog import Catalog, Location, Plugins, as_list, load_plugins
 from converters.testing.checks import shared_runtime
 from converters.testing.examination import Examination, Outcome
 from converters.testing.subjects import subjects_in
@@ -15,7 +15,7 @@ def survey(
 ) -> Iterator[Outcome]:
     shared_runtime()  # starts while the plugins load
     catalog, own = Catalog([*as_list(plugins), path], op_headers), Registry()
-    _load(path, own)
+    load_plugins(path, own)
     subjects = list(subjects_in(own, catalog))
     if not subjects:
         raise InputError(f"{path} registers no plugin and no custom op")

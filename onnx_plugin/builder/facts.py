@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, TypeProto, helper, numpy_helper
@@ -157,9 +158,9 @@ def array_facts(array: NDArray[Any]) -> Facts:
     return constant_facts(Constant(tensor, numpy_helper.to_array, tensor.SerializeToString()))
 
 
+@functools.cache
 def bits_of(dtype: np.dtype[Any]) -> int:
     """The stored width of one element; numpy gives the packed dtypes a whole byte."""
-    return next(
-        (bits for bits in (2, 4, 6) if _name(dtype).partition("_")[0].endswith((f"int{bits}", f"float{bits}"))),
-        8 * dtype.itemsize,
-    )
+    if dtype.itemsize > 1 or dtype.kind in "biu":
+        return 8 * dtype.itemsize
+    return int((ml_dtypes.iinfo if is_integer(dtype) else ml_dtypes.finfo)(dtype).bits)

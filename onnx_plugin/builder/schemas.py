@@ -21,15 +21,19 @@ class UnknownOp(BindingError, AttributeError):
     pass
 
 
-@functools.cache
-def schema_at(op_type: str, opset: int, domain: str = "") -> OpSchema | None:
-    return defs.get_schema(op_type, opset, domain) if defs.has(op_type, opset, domain) else None
+@functools.lru_cache(maxsize=4096)
+def find_schema(op_type: str, version: int, domain: str = "") -> OpSchema | None:
+    """ONNX's definition of an op at a version, if it has one."""
+    try:
+        return defs.get_schema(op_type, max(0, min(version, 2**31 - 1)), domain)
+    except defs.SchemaError:
+        return None
 
 
 @functools.cache
 def versions(op_type: str) -> tuple[OpSchema, ...]:
     """The op's schemas that the builder may write, oldest first."""
-    found = (schema_at(op_type, opset) for opset in range(LOWEST_OPSET, defs.onnx_opset_version() + 1))
+    found = (find_schema(op_type, opset) for opset in range(LOWEST_OPSET, defs.onnx_opset_version() + 1))
     usable = {schema.since_version: schema for schema in found if schema is not None and not schema.deprecated}
     return tuple(usable.values())
 
