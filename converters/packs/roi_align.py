@@ -118,4 +118,4 @@ def ask_for_rois(rng: np.random.Generator, x: Feed, rois: Feed, scale: float, si
         near, far = np.split(crowded_boxes(rng, (count, 4), 1.1) * np.tile(x.shape[:1:-1], 2) / scale, 2, axis=1)
         far = near + (far - near) * rng.choice(sizes, (count, 1))
         rois.fill(np.column_stack([rng.integers(0, max(x.shape[0], 1), count), near, far]))
-        rois.between(0, 0.99)  # For boxes that are put together in the graph, which `fill` does not reach.
+        rois.between(0, 0.99)  # For boxes sliced from a larger input, which `fill` does not reach: image 0 exists.

@@ -32,7 +32,7 @@ class Detections(NamedTuple):
     labels: Value
     indices: Value
 
-    def count(self, op: Builder) -> Value:
+    def per_image(self, op: Builder) -> Value:
         return op.ReduceSum(self.used.to(np.int32), axes=[1])
 
 
@@ -155,7 +155,7 @@ def crowded_boxes(rng: np.random.Generator, shape: tuple[int, ...], extent: floa
     objects = np.concatenate([rng.uniform(0.15, 0.85, (3, 2)), rng.uniform(0.15, 0.4, (3, 2))], axis=1)
     looseness = rng.choice([0.003, 0.03, 0.08], (count, 1))
     centre, size = np.split(objects[rng.integers(0, 3, count)] + rng.normal(0, 1, (count, 4)) * looseness, 2, axis=1)
-    return extent * np.concatenate([centre - abs(size) / 2, centre + abs(size) / 2], axis=1).reshape(shape)
+    return np.asarray(extent * np.hstack([centre - abs(size) / 2, centre + abs(size) / 2])).reshape(shape)
 
 
 def ask_for_crowd(boxes: Feed, scores: Feed, classes: int | None, shared: bool = True) -> tuple[int, ...] | None:

@@ -57,7 +57,7 @@ def efficient_nms(
     found = suppression.detections(op, corners, op.Where(kept, top, OUT), labels, indices, max_output_boxes)
     final = op.Where(found.used, op.Sigmoid(found.scores), 0.0) if score_activation else found.scores
     labels = op.Where(found.used, found.labels, 0).to(np.int32)
-    return suppression.as_declared(op, found.count(op), found.boxes.to(boxes.dtype), final.to(boxes.dtype), labels)
+    return suppression.as_declared(op, found.per_image(op), found.boxes.to(boxes.dtype), final.to(boxes.dtype), labels)
 
 
 def _logit(probability: float) -> float:
@@ -124,7 +124,7 @@ def batched_nms(
     found = suppression.class_by_class(op, corners, table, topK, keepTopK, rule)
     corners = op.Clip(found.boxes, 0.0, 1.0) if clipBoxes else found.boxes
     rows = (corners, found.scores, op.Where(found.used, found.labels, -1))
-    return suppression.as_declared(op, found.count(op), *(each.to(boxes.dtype) for each in rows))
+    return suppression.as_declared(op, found.per_image(op), *(each.to(boxes.dtype) for each in rows))
 
 
 def _pixel_survivors(op: Builder, boxes: Value, competing: Value, limit: int, threshold: float, caffe: bool) -> Value:
@@ -132,19 +132,22 @@ def _pixel_survivors(op: Builder, boxes: Value, competing: Value, limit: int, th
 
     An area counts one more pixel per side. With Caffe's semantics so does an intersection, even an empty one.
     """
-    near, far = suppression.upright(op, boxes)
-    areas = op.ReduceProd(far - near + 1, axes=[2], keepdims=0)
+    # A plane per coordinate: onnxruntime is many times slower along an axis of size 2.
+    x0, y0, x1, y1 = (op.Gather(corner, at, axis=2) for corner in suppression.upright(op, boxes) for at in (0, 1))
+    areas = (x1 - x0 + 1) * (y1 - y0 + 1)
     order = places(op, competing.dim(1))
 
     def keep_best(step: Value, going_on: Value, waiting: Value, kept: Value) -> tuple[Value, ...]:
         first = op.ArgMax(waiting.to(np.int32), axis=1)
-        at = op.Unsqueeze(first, axes=[2])
-        its_near, its_far, its_area = (op.GatherND(each, at, batch_dims=1) for each in (near, far, areas))
-        sides = op.Min(far, its_far) - op.Max(near, its_near)
-        sides = op.Where(op.ReduceMin(sides, axes=[2]) < 0, 0.0, sides)
-        shared = op.ReduceProd(sides + 1 if caffe else sides, axes=[2], keepdims=0)
+
+        def its(plane: Value) -> Value:
+            return op.GatherElements(plane, first, axis=1)
+
+        width, height = (op.Min(far, its(far)) - op.Max(near, its(near)) for near, far in ((x0, x1), (y0, y1)))
+        meeting = op.Min(width, height) >= 0
+        shared = op.Where(meeting, (width + 1) * (height + 1), 1.0) if caffe else op.Where(meeting, width * height, 0.0)
         chosen = waiting & (order == first)
-        waiting = waiting & ~(chosen | (shared / (areas + its_area - shared) > threshold))
+        waiting = waiting & ~(chosen | (shared / (areas + its(areas) - shared) > threshold))
         return op.ReduceSum(waiting.to(np.int32), keepdims=0) > 0, waiting, kept | chosen
 
     return op.Loop(limit, True, competing, competing & False, body=keep_best, outputs=2)[1]

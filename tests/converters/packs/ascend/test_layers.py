@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from converters.testing import NodeCase, Weight, check_declines
+from converters.testing import NodeCase, Weight, check_declines, check_plugin
 from tests.converters.packs.vendor_nodes import Nodes, check_generated_inputs, check_unknown_attribute, ones
 
 nodes = Nodes()
@@ -110,6 +110,12 @@ def softmax_cross_entropy(d):
 
 
 test_matches_the_reference = nodes.property()
+
+
+def test_attention_with_rows_that_are_hidden_throughout():
+    query, key, value = np.random.default_rng(0).normal(size=(3, 2, 2, 5, 4)).astype(np.float32)
+    check_plugin(node("NPUFusedAttentionScore", query, key, value, -10000 * ones(2, 1, 5, 5), scale=0.5))
+
 
 X = ones(2, 4, 6, 6)
 VALID = [

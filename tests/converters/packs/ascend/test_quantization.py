@@ -1,7 +1,10 @@
 import numpy as np
+import onnx
 import pytest
 
+from converters import convert
 from converters.testing import NodeCase, Weight, check_declines
+from custom_op.errors import OnnxPluginError
 from tests.converters.packs.vendor_nodes import (
     Nodes,
     check_exactly,
@@ -107,6 +110,18 @@ def ascend_dequant(d):
 test_matches_the_reference = nodes.property()
 
 
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        (node("NPUQuantize", np.float32([-300, 0.5, 1.5, 300]), ones(1), ones(1)), [-128, 2, 2, 127]),
+        (node("AscendQuant", np.float32([-300, 0.25, 0.75, 300]), scale=2.0, offset=1.0), [-128, 2, 2, 127]),
+        (node("NPUDynamicQuant", np.float32([[-127, 0.5, 1.5], [0, 0, 0]])), [[-127, 0, 2], [0, 0, 0]]),
+    ],
+)
+def test_ties_go_to_even_after_the_offset(case, expected):
+    assert run(case)[0].tolist() == expected
+
+
 def test_int32_saturates_at_its_exact_limits():
     [y] = run(node("NPUQuantize", np.array([-3e9, 3e9, 2.5], np.float32), ones(1), dtype=3))
     assert y.tolist() == [-(2**31), 2**31 - 1, 2]
@@ -115,6 +130,19 @@ def test_int32_saturates_at_its_exact_limits():
 @pytest.mark.parametrize("shape", [(2, 3, 4), (2, 4, 3)])
 def test_dequant_at_rank_3_finds_the_channels(shape):
     check_exactly(node("AscendDequant", ones(*shape, dtype=np.int32), packed([1, 2, 3])))
+
+
+def test_a_standard_layer_on_int8_is_refused():
+    """AMCT's deploy models feed Conv integers, which ONNX does not allow."""
+    model = onnx.parser.parse_model("""
+    <ir_version: 7, opset_import: ["": 13]>
+    deploy (float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] y) <int8[1, 1, 1, 1] w = {3}, float[1] s = {0.5}> {
+        q = AscendQuant<scale = 2.0>(x)
+        [conv] sums = Conv(q, w)
+        y = AscendDequant(sums, s)
+    }""")
+    with pytest.raises(OnnxPluginError, match="'conv'"):
+        convert(model)
 
 
 X, BYTES, SUMS = ones(3, 4), ones(4, 4, dtype=np.int8), ones(3, 4, dtype=np.int32)

@@ -75,6 +75,15 @@ VALID = [
 ]
 
 
+@pytest.mark.parametrize("count", [0, 3])
+def test_no_boxes_and_equal_scores(count):
+    boxes = np.float32([[0, 0, 2, 2], [0, 0, 2, 1], [5, 5, 6, 6]])[:count]  # The first two have an IoU of 1/2.
+    [kept] = run(node("NonMaxSuppression", boxes, ones(count), iou_threshold=0.5), dynamic=True)
+    assert kept.tolist() == [0, 2][:count]
+    case = node("TRTBatchedNMS", boxes[None, :, None], ones(1, count, 1), outputs=3, return_index=1, **LIMITS)
+    assert run(case, dynamic=True)[2].tolist() == [[*range(count), *[-1] * (30 - count)]]
+
+
 def test_labels_and_indices_take_their_declared_dtypes():
     dtypes = ["float32", "int32", "int32"]
     assert [each.dtype.name for each in run(replace(VALID[0], outputs=dtypes))] == dtypes

@@ -9,6 +9,7 @@ from tests.converters.packs.vendor_nodes import (
     check_unknown_attribute,
     ones,
     rois,
+    run,
 )
 
 nodes = Nodes()
@@ -89,6 +90,23 @@ def adaptive_average_pool(d):
 
 
 test_matches_the_reference = nodes.property()
+
+
+def test_bicubic_copies_an_image_whose_size_stays():
+    x = np.arange(12, dtype=np.float32).reshape(1, 1, 3, 4)
+    np.testing.assert_array_equal(run(node("TRTBicubicInterpolate", x, scale_factor=[1.1, 1.2]))[0], x)
+
+
+@pytest.mark.parametrize("opset", [16, NEWEST])
+def test_roi_align_without_boxes(opset):
+    case = node("MMCVRoiAlign", ones(1, 2, 4, 4), ones(0, 5), output_height=3, output_width=1)
+    assert run(case, opset, dynamic=True)[0].shape == (0, 2, 3, 1)
+
+
+def test_a_pyramid_without_boxes():
+    case = node("MMCVMultiLevelRoiAlign", ones(0, 5), ones(1, 2, 4, 4), featmap_strides=[4.0], pool_mode=1)
+    assert run(case)[0].shape == (0, 2, 7, 7)
+
 
 IMAGE, GRID, ROIS = ones(2, 3, 40, 56), ones(2, 5, 6, 2), ones(9, 5)
 BINS = {"output_height": 3, "output_width": 2}

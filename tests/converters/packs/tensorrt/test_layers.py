@@ -9,6 +9,7 @@ from tests.converters.packs.vendor_nodes import (
     check_unknown_attribute,
     deformable_attention_inputs,
     ones,
+    run,
 )
 
 nodes = Nodes()
@@ -42,6 +43,13 @@ def deformable_attention(d):
 
 
 test_matches_the_reference = nodes.property()
+
+
+def test_group_normalization_beside_a_large_mean():
+    x = np.array([[999, 1001, 4095, 4097]], np.float32)
+    [y] = run(node("GroupNormalizationPlugin", x, ones(4), 0 * ones(4), num_groups=2), opset=NEWEST)
+    np.testing.assert_allclose(y, [[-1, 1, -1, 1]], atol=1e-3)
+
 
 IMAGE = ones(2, 4, 3, 3)
 SIDES = np.array([[4, 6], [2, 3]])

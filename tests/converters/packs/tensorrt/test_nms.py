@@ -109,6 +109,12 @@ def test_worked_examples(case, scores, classes):
     assert (found_scores[0].tolist(), found_classes[0].tolist()) == (pytest.approx(scores), classes)
 
 
+@pytest.mark.parametrize("case", [EFFICIENT, BATCHED, changed(BATCHED, isNormalized=0)])
+def test_no_boxes_and_equal_scores(case):
+    check_exactly(changed(case, *(each[:, :0] for each in case.inputs)), dynamic=True)
+    check_exactly(changed(case, case.inputs[0], np.ones_like(SCORES)))
+
+
 def test_only_the_best_4096_candidates_compete():
     boxes = np.tile(BOXES[:1, :1], (1, 4100, 1))
     boxes[0, [4095, 4096]] += [[10], [20]]
