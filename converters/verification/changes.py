@@ -8,11 +8,12 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
+from onnx import AttributeProto, GraphProto, NodeProto
 
 from converters.conversion import ConvertedNode
 from converters.model import (
     Model,
+    copy_of,
     inline_functions,
     is_standard,
     node_label,
@@ -87,8 +88,7 @@ class Changes:
         self.before = Scope(original, original.proto.graph, fed=fed)
         self.after = Scope(converted, converted.proto.graph, fed=fed)
         self.all: list[Change] = []
-        proto = ModelProto()
-        proto.CopyFrom(original.proto)
+        proto = copy_of(original.proto)
         self._pair(self.before, self.after, proto.graph, ChainMap(), None)
         self.probed = Model(proto, original.weights)
 
@@ -230,8 +230,7 @@ class Changes:
 
 def _flattened(model: Model, claimed: Collection[str]) -> Model:
     """A sorted copy with its functions inlined, but for the calls that a plugin converted as a whole."""
-    proto = ModelProto()
-    proto.CopyFrom(model.proto)
+    proto = copy_of(model.proto)
     versions = opset_versions(proto)
     inline_functions(proto, lambda call: origin_type(call, versions) not in claimed)
     sort_nodes(proto)

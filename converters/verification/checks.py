@@ -9,7 +9,6 @@ from converters.runtime import LoadError
 from converters.runtime.kernels import MissingKernel
 from converters.verification.changes import Change, Kind
 from converters.verification.judging import Call
-from converters.verification.noise import Shake
 from converters.verification.oracles import (
     ONNXRUNTIME,
     RECORDED,
@@ -40,6 +39,7 @@ class Trial:
     feeds: Values
     description: str
     recorded: Values = field(default_factory=dict)
+    generated: bool = False
     expected: Values | None = None  # the original's outputs, if an oracle ran every node on the way
     refused: bool = False
     carried_on: bool = False
@@ -166,14 +166,11 @@ class NodeCheck:
         stated = ask_hints(self._bench.catalog, self.change, self.oracle, values, expected)
         self.unbounded = self.unbounded or stated.reason
         self.dtypes.update(array.dtype for array in arrays_in([*values.values(), *expected.values()]))
-
-        def rerun(shake: Shake) -> Values:
-            # A record cannot be asked again, so there the replacement's own noise has to stand in.
-            moved = shake(values)
-            return self._replacement.run(moved) if oracle == RECORDED else self.oracle.run(moved, oracle)[1]
-
-        call = Call(self.change, values, expected, actual, stated)
-        judgement = call.judge(self._bench, rerun, actual if oracle == RECORDED else expected)
+        judgement = Call(self.change, values, expected, actual, stated).judge(
+            self._bench,
+            None if oracle == RECORDED else lambda shake: self.oracle.run(shake(values), oracle)[1],
+            lambda shake: self._replacement.run(shake(values)),
+        )
         if judgement.telling:
             evidence.variety.add({name: expected[name] for name in self.change.compared}, stated.defined)
         evidence.tolerance = max(evidence.tolerance, judgement.tolerance)

@@ -21,8 +21,8 @@ from converters.verification.tolerances import (
     one_step,
 )
 
-# `1 + erf(x)` and its like lose an absolute amount, however small the result is.
-_CANCELLATION, _CANCELLING_UP_TO = 0.1, 8.0
+# `exp(x) - 1` and `x * (1 + erf(x))` lose a part of their terms, however small the result is.
+_CANCELLATION, _CANCELLING_TERMS = 0.1, (1.0, 8.0)
 _NOISY = "on these inputs, rounding alone moves the result that far"
 _TELLING = 0.02  # a tolerance above this part of the magnitude could hide a fault
 
@@ -42,47 +42,48 @@ class Call:
     actual: Values
     stated: Statements
 
-    def judge(self, bench: Bench, rerun: Run, settled: Values) -> Judgement:
-        """`rerun` gives the outputs for shaken inputs, which are `settled` for the true ones."""
+    def judge(self, bench: Bench, oracle: Run | None, replacement: Run) -> Judgement:
+        """The two run again on shaken inputs. A record cannot, so there `oracle` is None."""
         inputs = arrays_in(self.values.values())
         precision = coarsest(array.dtype for array in (*inputs, *arrays_in(self.expected.values())))
         rtol = precision.model if self.change.spans_more else precision.node
         judgement = Judgement(rtol if bench.rtol is None else bench.rtol)
-        doubtful = {}
         for name in self.change.compared:
             stated = [each for each in (self.stated.tolerances.get(name), self._step(name, inputs)) if each]
             allowance = Allowance(rtol, stated=stated).overridden(bench.rtol, bench.atol)
-            found = judgement.differences[name] = self._compare(name, allowance)
+            found = self._compare(name, allowance)
             has_floats = any(is_float(array.dtype) for array in arrays_in([self.expected[name]]))
             if found.problem and found.error < np.inf and has_floats and bench.rtol is None:
-                doubtful[name] = allowance
-        if doubtful:
-            for name, slack in self._slack(rerun, {name: settled[name] for name in doubtful}, precision).items():
-                allowance = replace(doubtful[name], atol=doubtful[name].atol + slack)
-                found = judgement.differences[name] = self._compare(name, allowance)
-                if not (found.problem or found.excuse):
-                    judgement.differences[name] = replace(found, excuse=_NOISY)
-                share = float(np.median(slack)) / (found.magnitude or np.finfo(float).tiny)
+                slack = self._oracle_slack(name, oracle, replacement, precision)
+                found = self._compare(name, replace(allowance, atol=allowance.atol + slack))
+                if found.problem and found.relative < precision.model:
+                    # A long sum rounds more than the oracle's, but a short cut through float16 must not get by.
+                    own = MARGIN * measure_roughness(replacement, {name: self.actual[name]})[name]
+                    slack = np.maximum(slack, np.minimum(own, precision.model / 2 * found.magnitude))
+                    found = self._compare(name, replace(allowance, atol=allowance.atol + slack))
+                found = found if found.problem or found.excuse else replace(found, excuse=_NOISY)
+                share = float(np.median(slack)) / found.magnitude if found.magnitude else np.inf
                 judgement.telling &= share <= max(_TELLING, 2 * precision.ceiling)
-                needed = min(share, precision.ceiling) if found.problem else found.relative
-                judgement.tolerance = max(judgement.tolerance, rtol + needed)
+                granted = rtol + min(share, precision.ceiling) if found.problem else found.relative
+                judgement.tolerance = max(judgement.tolerance, granted)
+            judgement.differences[name] = found
         return judgement
 
     def _compare(self, name: str, allowance: Allowance) -> Difference:
         return compare(self.expected[name], self.actual[name], allowance, self.stated.defined.get(name))
 
-    def _slack(self, rerun: Run, settled: Values, precision: Precision) -> dict[str, Any]:
-        jitter, roughness = measure_jitter(rerun, settled), measure_roughness(rerun, settled)
+    def _oracle_slack(self, name: str, oracle: Run | None, replacement: Run, precision: Precision) -> Any:
+        """The further error that these very inputs explain, for each element of an output."""
+        settled = {name: self.actual[name] if oracle is None else self.expected[name]}
+        jitter = measure_jitter(oracle or replacement, settled)[name]
+        roughness = 0.0 if oracle is None else measure_roughness(oracle, settled)[name]
         given = max((largest(each) for each in arrays_in(self.values.values()) if is_float(each.dtype)), default=0.0)
-        cancelled = precision.node * _CANCELLATION * min(given, _CANCELLING_UP_TO)
-        slack = {}
-        for name, value in settled.items():
-            ceiling = precision.ceiling * max([min(given, _CANCELLING_UP_TO), *map(largest, arrays_in([value]))])
-            moved = np.where(self.stated.defined.get(name, True), jitter[name], 0)
-            anywhere = np.clip(MARGIN * np.maximum(moved.max(), roughness[name]), cancelled, ceiling)
-            # One element that jumps, as at a tie, must not excuse all the others. It does excuse its own row.
-            slack[name] = np.maximum(anywhere, MARGIN * (moved.max(-1, keepdims=True) if moved.ndim else moved))
-        return slack
+        terms = float(np.clip(given, *_CANCELLING_TERMS)) if given else 0.0
+        ceiling = precision.ceiling * max([terms, *map(largest, arrays_in(settled.values()))])
+        moved = np.where(self.stated.defined.get(name, True), jitter, 0)
+        anywhere = np.clip(MARGIN * np.maximum(moved.max(), roughness), precision.node * _CANCELLATION * terms, ceiling)
+        # One element that jumps, as at a tie, must not excuse all the others. It does excuse its own row.
+        return np.maximum(anywhere, MARGIN * (moved.max(-1, keepdims=True) if moved.ndim else moved))
 
     def _step(self, name: str, inputs: list[np.ndarray]) -> Any:
         """A narrow output is a quantized one if a float, such as a scale, goes into it."""

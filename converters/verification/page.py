@@ -26,7 +26,7 @@ h1 { font-size: 1.3rem; margin: 0; } h2 { font-size: 1.05rem; margin: 2rem 0 .5r
 header p { color: var(--text); margin: .3rem 0; } p, td, li { overflow-wrap: anywhere; }
 table { font-size: 13px; border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; padding: .25rem 1rem .25rem 0; border-bottom: 1px solid var(--line); vertical-align: top; }
-th, .legend { color: var(--soft); font-weight: 500; } 
+th, .legend { color: var(--soft); font-weight: 500; }
 .number { text-align: right; white-space: nowrap; } td[class] { white-space: nowrap; }
 .passed { color: var(--passed); } .failed { color: var(--failed); } .skipped { color: var(--skipped); }
 .unverified, .unchecked { color: var(--unverified); }

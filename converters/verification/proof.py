@@ -6,11 +6,20 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from onnx import ModelProto
+from onnx import ModelProto, parser
 
 from converters.catalog import Catalog, Location, Plugins, as_list
 from converters.conversion import Result
-from converters.model import NEWEST_RUNNABLE, Model, Progress, byte_size, opset_versions, read_model, walk_tensors
+from converters.model import (
+    NEWEST_RUNNABLE,
+    Model,
+    Progress,
+    Weights,
+    byte_size,
+    opset_versions,
+    read_model,
+    walk_tensors,
+)
 from converters.runtime import Runtime
 from converters.runtime.kernels import custom_kernels
 from converters.verification.changes import Changes
@@ -22,7 +31,7 @@ from converters.verification.original import Original
 from converters.verification.reproducer import save_reproducer
 from converters.verification.verdict import Mismatch, NodeResult, Verification
 from converters.verification.whole import Whole, interface_fault
-from custom_op.errors import InputError, OnnxPluginError
+from custom_op.errors import InputError, OnnxPluginError, RunError
 
 Arrays = Mapping[str, Any]
 
@@ -60,6 +69,7 @@ def verify(
     with ExitStack() as stack:
         # First, so that onnxruntime's process starts while the models are read.
         runtime = runtime or stack.enter_context(Runtime(isolated=True, libraries=as_list(custom_op_libraries)))
+        _check_libraries(runtime)
         old = original if isinstance(original, Model) else read_model(original)
         if isinstance(converted, Result):
             # Once `model` has been asked for it may have been edited, and that is what `save` would write.
@@ -99,6 +109,18 @@ def verify(
         if reproducer is not None:
             _reproduce(verification, runner, reproducer)
         return verification
+
+
+def _check_libraries(runtime: Runtime) -> None:
+    """A library that does not load would otherwise look like a missing kernel, at every node."""
+    if runtime.libraries:
+        empty = parser.parse_model(
+            '<ir_version: 8, opset_import: ["": 13]> empty (float x) => (float y) { y = Neg(x) }'
+        )
+        try:
+            runtime.open(empty, Weights()).close()
+        except RunError as error:
+            raise InputError(f"cannot use the custom op library {', '.join(runtime.libraries)}: {error}") from error
 
 
 def _run_trials(runner: Original, source: Iterable[Trial], given: int, report: Progress) -> list[Trial]:

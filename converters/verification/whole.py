@@ -22,6 +22,8 @@ from converters.verification.variety import Variety
 from converters.verification.verdict import EndToEnd, Mismatch, listed
 from custom_op.errors import OnnxPluginError
 
+_TRIALS_OF_LARGE = 2  # every node of a large model has been through all trials by itself
+
 
 def interface_fault(original: Model, converted: Model) -> str | None:
     old, new = original.proto.graph, converted.proto.graph
@@ -61,6 +63,8 @@ class Whole:
     def check(self, trials: Sequence[Trial]) -> None:
         self.original.close()  # one model at a time
         trials = [trial for trial in trials if trial.expected is not None or trial.recorded]
+        if not self.bench.keep_sessions:
+            trials = [trial for number, trial in enumerate(trials) if number < _TRIALS_OF_LARGE or not trial.generated]
         results = self._run(trials)
         checks = self.original.checks
         inexact = [name for c in checks for name in (c.verdict.inexact if c.verdict else c.change.compared)]

@@ -107,7 +107,7 @@ class Generator:
             if sizes.shapes() == before:
                 break
         feeds = draft.arrays()
-        return Trial(feeds, _describe(feeds, draft.style))
+        return Trial(feeds, _describe(feeds, draft.style), generated=True)
 
     def _consult(self, reader: _Reader, draft: Draft, rng: np.random.Generator) -> None:
         pairs = zip(reader.node.input, reader.sources, strict=True)

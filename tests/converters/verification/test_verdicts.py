@@ -122,6 +122,19 @@ def test_a_tolerance_of_zero_is_exact(check):
         check(parse(GELU), rtol=float("nan"))
 
 
+def test_a_formula_that_cancels_on_small_inputs_is_not_wrong(check):
+    plant("Twice", lambda op, x: op.Exp(x) - 1, "acme")
+    reference(source="Twice", domain="acme")(lambda x: np.expm1(x.astype(np.float64)))
+    assert check(parse(TWICE)).status == "passed"
+
+
+@pytest.mark.parametrize(("dtype", "status"), [("float32", "passed"), ("float16", "failed")])
+def test_a_long_sum_may_round_but_not_in_a_narrower_type(check, dtype, status):
+    plant("Power", lambda op, x: op.ReduceMean(x * x, axes=[0]).to(dtype).to(x.dtype), "acme")
+    reference(source="Power", domain="acme")(lambda x: np.square(x, dtype=np.float64).mean(0, keepdims=True))
+    assert check(parse("(float[50000, 8] x) => (float[1, 8] y) { y = acme.Power(x) }")).status == status
+
+
 @pytest.mark.parametrize("offset", [30, 3000])
 def test_an_ill_conditioned_node_is_allowed_its_oracles_noise(check, offset):
     """onnxruntime's kernel takes the variance as E[x²] - E[x]², and so loses digits that the conversion keeps."""
@@ -232,6 +245,11 @@ def test_a_contrib_op_in_the_default_domain_is_run_under_its_own(check):
     assert (found.status, found.nodes[0].reason) == ("passed", "onnxruntime ran it as com.microsoft::QuickGelu")
 
 
+def test_a_custom_op_library_that_does_not_load_is_bad_input():
+    with pytest.raises(InputError, match="cannot use the custom op library"):
+        verify(parse(GELU), parse(GELU), custom_op_libraries=[__file__])
+
+
 def test_a_crash_of_onnxruntime_is_survived(check):
     model = parse("""(uint8[n, 8] q, float[n, 8] x) => (uint8[n, 8] r, float[n, 8] y) {
         r = com.microsoft.QLinearLeakyRelu(q, scale, zero, scale)
@@ -255,6 +273,14 @@ def test_kept_nodes(check, body, oracle, status, unchecked):
     twice(oracle=oracle)
     found = check(parse(f"{X} <float[n, 8] t> {{ {body} }}"), {"keep": ["acme::Twice"]})
     assert (found.status, found.unchecked) == (status, unchecked)
+
+
+def test_nodes_inside_a_kept_op_are_unchecked(check):
+    body = "inner(float[n, 8] v) => (float[n, 8] w) { [deep] w = com.microsoft.Gelu(v) }"
+    reference(source="Apply", domain="acme")(lambda x, *, body: x)
+    found = check(parse(f"{X} {{ y = acme.Apply(x) <body = {body}> }}"), {"keep": ["acme::Apply"]})
+    assert found.status == "unverified"
+    assert "deep" in found.unchecked
 
 
 @pytest.mark.parametrize(
