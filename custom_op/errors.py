@@ -60,3 +60,8 @@ def short_site(site: str) -> str:
 def describe(error: BaseException) -> str:
     """Our own errors speak for themselves; any other is named by its type."""
     return str(error) if isinstance(error, OnnxPluginError) else f"{type(error).__name__}: {error}"
+
+
+def printable(text: str) -> str:
+    """Names come from the model, and must not move the cursor or turn the text around."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -8,6 +8,7 @@ import click
 
 from converters.cli.job import Job, job
 from converters.cli.options import check_options, keep_option, plugin_options, refuse_overwriting
+from custom_op.errors import InputError, OnnxPluginError
 
 if TYPE_CHECKING:
     from converters.conversion import Report
@@ -42,7 +43,6 @@ def command(
     from converters.conversion import ConversionError, convert
     from converters.model import stage
     from converters.verification import Verification, verify, write_html
-    from custom_op.errors import InputError, OnnxPluginError
 
     if no_verify and require_verified:
         raise InputError("--no-verify and --require-verified contradict each other")

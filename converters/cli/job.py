@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
+from custom_op.errors import InputError, OnnxPluginError, printable
+
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
@@ -25,11 +27,6 @@ def empty_report() -> dict[str, Any]:
     """The keys that every JSON object has, also after a failure."""
     verification: dict[str, Any] = {"status": "skipped", "oracle": None, "unchecked": [], "first_mismatch": None}
     return {"opset": None, "converted": {}, "unsupported": {}, "verification": verification}
-
-
-def printable(text: str) -> str:
-    """Names come from the model, and must not move the cursor or turn the text around."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 class Job:
@@ -119,8 +116,6 @@ def job(work: Callable[..., int]) -> Callable[..., int]:
 
 
 def _fail(current: Job, error: BaseException, debug: bool) -> int:
-    from custom_op.errors import InputError, OnnxPluginError
-
     if isinstance(error, BrokenPipeError):
         raise error
     current.end_progress()

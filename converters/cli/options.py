@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+
+from custom_op.errors import InputError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,9 +60,5 @@ check_options = _all(
 
 def refuse_overwriting(target: str | None, what: str, *others: str) -> None:
     """A slip in a file name must not cost the user a model."""
-    from pathlib import Path
-
-    from custom_op.errors import InputError
-
     if target is not None and any(Path(target).resolve() == Path(other).resolve() for other in others):
         raise InputError(f"{what} would overwrite {target}, which this command also uses; choose another name")

@@ -8,6 +8,7 @@ import click
 
 from converters.cli.job import Job, job
 from converters.cli.options import plugin_options
+from custom_op.errors import InputError
 
 _VERDICTS = {"passed": "passed", "failed": "FAILED", "unchecked": "not checked"}
 
@@ -23,8 +24,6 @@ def command(job: Job, path: str, **options: Any) -> int:
     A plugin is compared with onnxruntime or its @reference, and a custom op's inference, kernel and standard form
     with each other. What --plugins names is loaded, but not checked.
     """
-    from custom_op.errors import InputError
-
     try:
         from converters.testing.survey import survey
     except ModuleNotFoundError as error:

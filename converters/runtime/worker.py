@@ -36,6 +36,8 @@ class Host:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _SILENT
         if not optimize:
+            # The default order is depth first, which dequantizes every weight before the first product runs.
+            options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Sessions take turns. An idle one must hold neither a core nor the memory of its last run.
         options.add_session_config_entry("session.intra_op.allow_spinning", str(int(self._spin)))
