@@ -28,7 +28,7 @@ def kernels() -> set[tuple[str, str]]:
 
 
 def oracle(row: ListedPlugin, runnable: set[tuple[str, str]]) -> str:
-    names = ["onnxruntime"] if (row.domains[0], row.source) in runnable else []
+    names = ["onnxruntime"] if any((domain, row.source) in runnable for domain in row.domains) else []
     if row.reference:
         names.append(f"reference ({row.checked_against})" if row.checked_against else "reference")
     return ", ".join(names) or ("kernel" if row.domains == ["custom_op"] else "none")
@@ -42,10 +42,9 @@ def page() -> str:
     rows = sorted((row for row in list_plugins(Catalog()) if row.pack), key=lambda row: (row.pack, row.source))
     runnable, lines = kernels(), [INTRODUCTION]
     for pack, group in itertools.groupby((row for row in rows if row.target), lambda row: row.pack):
-        members = list(group)
-        lines += [f"## {pack} ({len({row.source for row in members})} ops)\n"]
+        lines += [f"## {pack}\n"]
         lines += [line("Op", "Domains", "Oracle", "Opset", "Declines"), line(*["---"] * 5)]
-        for row in members:
+        for row in group:
             domains = ", ".join(row.domains) + ("" if row.opsets == "any" else f" ({row.opsets})")
             lines.append(line(row.source, domains, oracle(row, runnable), row.lowest_opset, row.declines))
         lines.append("")
