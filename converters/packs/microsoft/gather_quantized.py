@@ -56,6 +56,8 @@ def gather_block_quantized(
     if is_float and zero_points is not None:
         raise Decline("a float table takes no zero points")
 
+    data, zero_points = _readable(op, data), None if zero_points is None else _readable(op, zero_points)
+
     # An index that is out of range gives zeros, where Gather would fail.
     size = data.dim(gather_axis)
     indices = indices.to(np.int64)
@@ -87,30 +89,38 @@ def gather_block_quantized(
     return op.Where(valid, values, 0).to(scales.dtype)
 
 
+def _readable(op: Builder, table: Value) -> Value:
+    """The standard ops take no 4-bit or float8 type. A weight is read as its bytes later; any other table is cast."""
+    if table.dtype == np.uint8 or can_reinterpret(table):
+        return table
+    if table.dtype == _FLOAT4:
+        if table.is_constant:
+            return table
+        raise Decline("its float4 table is not a weight, and onnxruntime cannot cast float4; make it an initializer")
+    op.require_opset(21 if table.dtype in _INT4 else 19)
+    return table.to(np.int8 if table.dtype in _INT4 else np.float16)
+
+
 def _gather_codes(op: Builder, table: Value, rows: Value, axis: int, bits: int) -> Value:
-    """Gather as float32. The standard op takes no 4-bit or float8 type, so those are read as their bytes."""
+    """Gather from a `_readable` table, as float32."""
     if table.dtype == np.uint8:
         codes = unpack(op, op.Gather(table, rows, axis=axis), bits)
         return codes if bits == 8 else reshape_tail(op, codes, 2, [table.dim(-1) * (8 // bits)])
+    if table.dtype in (np.int8, np.float16):
+        return op.Gather(table, rows, axis=axis).to(np.float32)
 
-    per_byte = 2 if table.dtype in (*_INT4, _FLOAT4) else 1
     shape = [size for size in table.shape or () if isinstance(size, int)]
-    if can_reinterpret(table) or (table.is_constant and table.dtype == _FLOAT4):
-        levels = float_levels(table.dtype, 8 // per_byte)
-        if per_byte == 1:
-            return decode(op, op.Gather(op.reinterpret(table, np.uint8, shape), rows, axis=axis), levels)
-        if shape[-1] % 2 == 0 and axis < table.rank - 1:
-            packed = op.Gather(op.reinterpret(table, np.uint8, [*shape[:-1], shape[-1] // 2]), rows, axis=axis)
-            return reshape_tail(op, decode(op, packed, byte_table(levels)), 2, shape[-1:])
-        # What is gathered does not start on a byte, so the whole table has to be unpacked first.
-        count = math.prod(shape)
-        whole = decode(op, op.reinterpret(table, np.uint8, [ceil_div(count, 2)]), byte_table(levels))
-        return op.Gather(op.Reshape(keep_first(op, op.Reshape(whole, [-1]), count), shape), rows, axis=axis)
-
-    if table.dtype == _FLOAT4:
-        raise Decline("its float4 table is not a weight, and onnxruntime cannot cast float4; make it an initializer")
-    op.require_opset(21 if per_byte == 2 else 19)
-    return op.Gather(table.to(np.int8 if per_byte == 2 else np.float16), rows, axis=axis).to(np.float32)
+    if table.dtype not in (*_INT4, _FLOAT4):
+        codes = op.Gather(op.reinterpret(table, np.uint8, shape), rows, axis=axis)
+        return decode(op, codes, float_levels(table.dtype, 8))
+    pairs = byte_table(float_levels(table.dtype, 4))
+    if shape[-1] % 2 == 0 and axis < table.rank - 1:
+        packed = op.Gather(op.reinterpret(table, np.uint8, [*shape[:-1], shape[-1] // 2]), rows, axis=axis)
+        return reshape_tail(op, decode(op, packed, pairs), 2, shape[-1:])
+    # What is gathered does not start on a byte, so the whole table has to be unpacked first.
+    count = math.prod(shape)
+    whole = decode(op, op.reinterpret(table, np.uint8, [ceil_div(count, 2)]), pairs)
+    return op.Gather(op.Reshape(keep_first(op, op.Reshape(whole, [-1]), count), shape), rows, axis=axis)
 
 
 @hints(source="GatherBlockQuantized", domain=ANY_DOMAIN).inputs

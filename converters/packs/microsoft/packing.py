@@ -34,8 +34,8 @@ def float_levels(dtype: Any, bits: int) -> NDArray[np.float32]:
 
 
 def can_reinterpret(weight: Value) -> bool:
-    """Whether the bytes can be given another type at no cost."""
-    return weight.is_constant
+    """Whether the bytes can be given another type at no cost. Tied embeddings would be stored twice."""
+    return weight.is_constant and not weight.is_shared
 
 
 def decode(op: Builder, packed: Value, table: NDArray[Any]) -> Value:

@@ -82,9 +82,9 @@ def dynamic_quantize_lstm(
 
         h, c = (zeros if state is None else own(state) for state in (initial_h, initial_c))
         inputs = _reverse(op, inputs, lengths) if is_reversed else inputs
-        _, h, c, y = op.Scan(h, h, c, inputs, *masks, body=step, num_scan_inputs=1 + len(masks), outputs=4)
+        _, h, c, y = op.Scan(h, zeros, c, inputs, *masks, body=step, num_scan_inputs=1 + len(masks), outputs=4)
         if lengths is not None:
-            h, c = (op.Where(op.Reshape(lengths, [-1, 1]) > 0, state, 0) for state in (h, c))
+            c = op.Where(op.Reshape(lengths, [-1, 1]) > 0, c, 0)
         y = _reverse(op, y, lengths) if is_reversed else y
         return [op.Unsqueeze(y, axes=[1]), op.Unsqueeze(h, axes=[0]), op.Unsqueeze(c, axes=[0])]
 

@@ -5,6 +5,7 @@ import platform
 import numpy as np
 import onnxruntime
 import pytest
+from hypothesis import settings
 from hypothesis import strategies as st
 
 from converters.testing import Weight
@@ -15,8 +16,12 @@ FLOATS = st.sampled_from([np.float32, np.float16])
 OPERAND_TYPES = st.sampled_from([(np.uint8, np.int8), (np.uint8, np.uint8), (np.int8, np.int8)])
 
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="other CPUs have other kernels")
-at_opsets = pytest.mark.parametrize("opset", [None, pytest.param(27, marks=pytest.mark.slow), 28])
-"""At 28, the newest, onnxruntime cannot run the standard QuantizeLinear, so 27 takes other paths."""
+
+
+def at_opsets(test):
+    """The lowest and the newest. At 28 onnxruntime cannot run the standard QuantizeLinear, so 27 takes other paths."""
+    test = settings(max_examples=settings().max_examples * 3 // 5)(test)  # There are many ops to share the time.
+    return pytest.mark.parametrize("opset", [None, pytest.param(27, marks=pytest.mark.slow), 28])(test)
 
 
 def one_of(draw, *choices):

@@ -63,6 +63,11 @@ def test_matches_onnxruntime(cases, opset, data, dynamic):
     check_plugin(case, opset=opset, dynamic=dynamic and "x3" not in case.feeds)
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.float8_e5m2])
+def test_a_table_of_unknown_size(dtype):
+    check_plugin(lookup(floats(500, 64).astype(dtype) if dtype in FLOAT8 else codes((500, 64), dtype)), dynamic=True)
+
+
 def lookup(table, **attrs):
     inputs = [table, np.array([[3, 1]]), Weight(floats(500, 2))]
     return NodeCase("GatherBlockQuantized", inputs, {"block_size": 32, **attrs})

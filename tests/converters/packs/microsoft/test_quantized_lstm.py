@@ -25,12 +25,15 @@ def cases(draw):
     length, batch, width, hidden = (draw(st.integers(low, top)) for low, top in ((2, 6), (1, 3), (2, 6), (2, 9)))
     each = one_of(draw, (runs,), (runs, 4 * hidden))
 
+    outputs = one_of(draw, 3, 1, [False, True, True], [False, True])
+    shortest = int(isinstance(outputs, list))  # Without Y, the kernel reads unset memory for an empty sequence.
+
     def optional(shape, **bounds):
         return maybe(draw, draw(tensors(shape, **bounds)))
 
     inputs = [draw(tensors((length, batch, width)))]
     inputs += [hold(draw(tensors((runs, rows, 4 * hidden), dtype))) for rows in (width, hidden)]
-    inputs += [hold(optional((runs, 8 * hidden))), optional((batch,), dtype=np.int32, low=0, high=length)]
+    inputs += [hold(optional((runs, 8 * hidden))), optional((batch,), dtype=np.int32, low=shortest, high=length)]
     inputs += [optional((runs, batch, hidden), low=-1, high=1) for _ in range(2)]
     inputs += [hold(optional((runs, 3 * hidden), low=-1, high=1))]
     for _ in range(2):
@@ -40,7 +43,7 @@ def cases(draw):
     if draw(st.booleans()):
         attrs["activations"] = ["HardSigmoid", "ScaledTanh", "Softsign", "Sigmoid", "LeakyRelu", "Tanh"][: 3 * runs]
         attrs |= {"activation_alpha": [0.3, 0.8, 0.2], "activation_beta": [0.4, 1.3]}
-    return NodeCase("DynamicQuantizeLSTM", inputs, attrs, one_of(draw, 3, 1, [False, True, True], [False, True]))
+    return NodeCase("DynamicQuantizeLSTM", inputs, attrs, outputs)
 
 
 @at_opsets

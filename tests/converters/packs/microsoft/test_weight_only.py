@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx import helper
 
 from converters import Session, convert
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
@@ -83,6 +84,13 @@ def test_weights_stay_packed_and_the_default_zero_point_is_the_middle(bits, opse
     assert converted.ByteSize() < model.ByteSize() + 8192
     is_native = any(node.op_type == "DequantizeLinear" for node in converted.graph.node)
     assert is_native == ((25 if bits == 2 else 21) <= opset < 28)
+
+
+def test_a_weight_tied_to_the_embeddings_is_stored_once():
+    model = nbits(n=256, k=512).model(21)
+    model.graph.node.append(helper.make_node("Identity", ["x1"], ["table"]))
+    model.graph.output.add(name="table")
+    assert convert(model).model.ByteSize() < model.ByteSize() + 8192
 
 
 @pytest.mark.parametrize(("hold", "dynamic"), [(Weight, False), (np.asarray, True)])
