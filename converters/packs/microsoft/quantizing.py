@@ -84,7 +84,7 @@ def quantize_linear(op: Builder, x: Value, scale: Value, zero: Value | None = No
     dtype = np.dtype(np.uint8) if zero is None else dtype_of(zero)
     if _is_native(op, dtype):
         return op.QuantizeLinear(x, scale, zero, axis=axis)
-    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    limits = ml_dtypes.iinfo(dtype)
     steps = op.Round(x / _along(op, scale, x, axis))
     if zero is not None:
         steps = steps + _along(op, zero.to(np.float32), x, axis)
