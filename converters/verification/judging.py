@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from converters.runtime.fitting import is_float
 from converters.verification.changes import Change
 from converters.verification.noise import MARGIN, Run, measure_jitter, measure_roughness
 from converters.verification.oracles import Bench, Values
@@ -20,6 +19,7 @@ from converters.verification.tolerances import (
     largest,
     one_step,
 )
+from onnx_plugin.builder.facts import is_float
 
 # `exp(x) - 1` and `x * (1 + erf(x))` lose a part of their terms, however small the result is.
 _CANCELLATION, _CANCELLING_TERMS = 0.1, (1.0, 8.0)

@@ -11,10 +11,11 @@ from onnx import NodeProto
 from converters.catalog import Catalog
 from converters.model import Model, plain_domain
 from converters.runtime import Executor, Kernel, KernelFor, LoadError, Runtime, RuntimeCrash
-from converters.runtime.fitting import declared_dtype, is_float
+from converters.runtime.fitting import declared_dtype
 from converters.runtime.kernels import MissingKernel
 from converters.verification.changes import Change
 from custom_op.errors import InputError, OnnxPluginError, RunError, describe, failure_site, short_site
+from onnx_plugin.builder.facts import is_float
 from onnx_plugin.declining import Decline
 from onnx_plugin.node import read_attributes
 from onnx_plugin.origins import STANDARD_DOMAIN, split_origin

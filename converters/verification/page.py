@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from converters.verification.plot import error_plot
-from converters.verification.verdict import NodeResult, Verification, printable
-from custom_op.errors import InputError
+from converters.verification.verdict import NodeResult, Verification
+from custom_op.errors import InputError, printable
 
 _LISTED_NODES = 2000
 _WORDS = ("Status", "Oracle")  # columns of our own words, which serve as their classes

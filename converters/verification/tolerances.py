@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from converters.runtime.fitting import is_float
+from onnx_plugin.builder.facts import is_float
 from onnx_plugin.hints import Tolerance
 
 

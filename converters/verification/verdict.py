@@ -4,6 +4,8 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from custom_op.errors import printable
+
 Status = Literal["passed", "failed", "unverified", "skipped"]
 
 _LISTED = 3
@@ -127,11 +129,6 @@ class Verification:
     def summary(self) -> list[str]:
         """Plain lines for a terminal; the first is the verdict."""
         return [printable(self.headline()), *(f"  {printable(line)}" for line in self.details())]
-
-
-def printable(text: str) -> str:
-    """Names come from the model, and must not move the cursor or turn the text around."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def listed(names: list[str]) -> str:

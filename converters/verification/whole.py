@@ -9,7 +9,7 @@ from onnx import NodeProto
 from converters.model import Model, opset_versions, walk_nodes
 from converters.runtime import Executor, Kernel, Runnable
 from converters.runtime.crossing import spell_type
-from converters.runtime.fitting import declared_dtype, is_float, required_inputs
+from converters.runtime.fitting import declared_dtype, required_inputs
 from converters.verification.changes import Changes, Kind
 from converters.verification.checks import Evidence, NodeCheck, Trial, described, lacks_kernel
 from converters.verification.drift import Drift, is_random
@@ -21,6 +21,7 @@ from converters.verification.tolerances import Allowance, Difference, arrays_in,
 from converters.verification.variety import Variety
 from converters.verification.verdict import EndToEnd, Mismatch, listed
 from custom_op.errors import OnnxPluginError
+from onnx_plugin.builder.facts import is_float
 
 _TRIALS_OF_LARGE = 2  # every node of a large model has been through all trials by itself
 

@@ -65,7 +65,10 @@ class Draft:
             wish, shape = self.wishes[name], self.sizes.shape(name)
             if port.dtype == bool and math.prod(shape) == 1 and wish.values is None:
                 # Switches count through their combinations, so that each branch is taken.
-                wish, switches = Wish(np.array(not self._number >> switches % 3 & 1)), switches + 1
+                on = not self._number >> switches % 3 & 1
+                if "cache" in name.lower() and self.sizes.past is not None:
+                    on = self.sizes.past > 0  # a merged decoder's choice between its first step and a later one
+                wish, switches = Wish(np.array(on)), switches + 1
             rng = np.random.default_rng([index, self._seed, 1])
             make = partial(make_array, port, shape, wish, self._guess, self.style, rng)
             feeds[name] = [make(), make()] if port.is_sequence else make()

@@ -71,6 +71,11 @@ class Sizes:
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: self.shape(name) for name in self._names}
 
+    @property
+    def past(self) -> int | None:
+        """The length of the cache, if the model has one."""
+        return None if self._past is None else self._size(self._past)
+
     def of_symbol(self, symbol: str) -> int | None:
         return self._size(symbol) if symbol in self._places else None
 
@@ -113,7 +118,7 @@ class Sizes:
         guess, rank = self._guess, self._ranks.get(name, self._guess.rank)
         words = key.lower() if isinstance(key, str) else ""
         if _is_total(words):
-            return (0 if self._past is None else self._size(self._past)) + self._new_tokens()
+            return (self.past or 0) + self._new_tokens()
         if self._is_past(key, name, axis):
             return guess.past
         if (computed := self._computed(key)) is not None:

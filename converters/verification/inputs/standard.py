@@ -5,8 +5,8 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from converters.runtime.fitting import is_float
 from converters.verification.inputs.feeds import TracedFeed as Feed
+from onnx_plugin.builder.facts import is_float
 
 Rng = np.random.Generator
 

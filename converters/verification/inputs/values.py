@@ -7,9 +7,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from converters.runtime.fitting import is_float
 from converters.verification.inputs.guesses import Guess, Style
 from converters.verification.inputs.sizes import Port
+from onnx_plugin.builder.facts import is_float
 
 _WORDS = np.array(["the", "cat", "Sat", "on a mat", "42", "über", "."], object)
 

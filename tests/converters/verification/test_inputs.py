@@ -47,6 +47,14 @@ def test_a_decoder_gets_prefill_and_decode_with_lengths_that_agree():
     assert {(2, 0), (1, 1)} <= lengths
 
 
+def test_a_merged_decoder_takes_its_cache_branch_when_it_has_a_past():
+    model = parse(
+        "(bool[1] use_cache_branch, float[b, 2, past_length, 4] past) => (bool[1] y) { y = Not(use_cache_branch) }"
+    )
+    taken = {(feeds["use_cache_branch"].item(), feeds["past"].size > 0) for feeds in generated(model)}
+    assert taken == {(False, False), (True, True)}
+
+
 @pytest.mark.parametrize("total", ["seq", '"past_length + 1"', '"past_length+seq"', "?"])
 def test_a_mask_spans_the_cache_whatever_its_length_is_called(total):
     text = (
