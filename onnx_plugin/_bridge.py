@@ -47,7 +47,7 @@ def call_decompose(origin_type: str, source_handle: Any) -> Graph:
         graph = callback(source)
     if not isinstance(graph, Graph):
         raise _InvalidDecomposeReturn(
-            f"decompose must return ge.graph.Graph, which GraphBuilder.build_and_reset gives, not {type(graph).__name__}"
+            f"decompose must return ge.graph.Graph, as from GraphBuilder.build_and_reset, not {type(graph).__name__}"
         )
     return graph
 

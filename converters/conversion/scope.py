@@ -12,6 +12,7 @@ from onnx_plugin.builder.facts import (
     UNKNOWN,
     Constant,
     Facts,
+    Shape,
     Type,
     as_dtype,
     constant_facts,
@@ -60,7 +61,7 @@ class Scope:
         for sparse in graph.sparse_initializer:
             self.known[sparse.values.name] = facts_of(TensorType(as_dtype(sparse.values.data_type), tuple(sparse.dims)))
         for tensor in graph.initializer:
-            self.known[tensor.name] = self.constant(tensor.name, tensor)
+            self.learn([tensor.name], [self.constant(tensor.name, tensor)])
         for value, given in zip(graph.input, [*passed, *[UNKNOWN] * len(graph.input)], strict=False):
             default = self.known.get(value.name)
             if default is None or inputs_override:
@@ -91,6 +92,8 @@ class Scope:
                 is_dynamic = any(not isinstance(size, int) for size in self.stated(name).shape or ())
                 is_current = trust_sizes is True or (trust_sizes is None and is_dynamic)
                 facts = facts_of(_complete(facts.type, stated if is_current else rank_only(stated)))
+            elif name in self._declared and _disagree(self.stated(name).shape, facts.shape):
+                self._restated[name] = facts.type
             self.known[name] = facts
         self.known[""] = None
 
@@ -99,13 +102,9 @@ class Scope:
         stated = self.stated(name)
         if stated.dtype is not None and facts.dtype is not None and stated.dtype != facts.dtype:
             raise BindingError(f"output {name!r} comes out as {facts.dtype}, but the model declares {stated.dtype}")
-        if stated.shape is None or facts.shape is None:
+        if stated.shape is None or facts.shape is None or not _disagree(stated.shape, facts.shape):
             return None
-        sizes = zip(stated.shape, facts.shape, strict=False)
-        if len(stated.shape) == len(facts.shape) and not any(type(a) is type(b) is int and a != b for a, b in sizes):
-            return None
-        self._restated[name] = facts.type
-        return f"gives {name!r} the shape {list(facts.shape)}, but the model declares {list(stated.shape)}"
+        return f"gives {name!r} the shape {list(facts.shape)}, but the model declared {list(stated.shape)}"
 
     def forget(self, name: str) -> None:
         self._restated[name] = None
@@ -139,6 +138,10 @@ class Scope:
             graph.initializer.extend(self._initializers)
         if self._restated:
             outputs = {value.name for value in graph.output}
+            for value in graph.output:
+                kind = self._restated.get(value.name)
+                if kind is not None and _disagree(self.stated(value.name).shape, facts_of(kind).shape):
+                    value.type.CopyFrom(type_to_proto(kind))
             infos = [value for value in graph.value_info if value.name not in self._restated]
             stated = ((name, kind) for name, kind in self._restated.items() if kind is not None and name not in outputs)
             infos += [ValueInfoProto(name=name, type=type_to_proto(kind)) for name, kind in stated]
@@ -151,6 +154,14 @@ class Scope:
             stated = type_from_proto(value.type)
             if (completed := _complete(stated, inferred)) is not stated and facts_of(completed).is_typed:
                 value.type.CopyFrom(type_to_proto(completed))
+
+
+def _disagree(stated: Shape | None, inferred: Shape | None) -> bool:
+    """A vendor op hides such a declaration from onnx's checker; its standard form would not."""
+    if stated is None or inferred is None:
+        return False
+    sizes = zip(stated, inferred, strict=False)
+    return len(stated) != len(inferred) or any(type(a) is type(b) is int and a != b for a, b in sizes)
 
 
 def _complete(kind: Type, fallback: Type) -> Type:

@@ -88,7 +88,11 @@ def _resize(op: Builder, node: OldNode) -> Sequence[Value]:
         inputs = [None if each is not None and each.shape == (0,) else each for each in node.inputs]
         return [op.Resize(*inputs, **node.attrs)]
     x, scales = node.inputs[0], node.inputs[1] if len(node.inputs) > 1 else op.constant(node.attrs["scales"])
-    resize = functools.partial(op.Resize, coordinate_transformation_mode="asymmetric")
+
+    def resize(x: Value, **how: Any) -> Value:
+        resized: Value = op.Resize(x, coordinate_transformation_mode="asymmetric", **how)
+        return resized
+
     if node.attrs.get("mode", "nearest") != "nearest":
         return [resize(x, scales=scales, mode="linear")]
     if node.op_type == "Upsample" or (scales.constant is not None and (scales.constant >= 1).all()):

@@ -12,6 +12,7 @@ from onnx_plugin.builder.inference import body_input_types, control_flow_types, 
 from onnx_plugin.builder.schemas import fit
 from onnx_plugin.builder.values import Value
 from onnx_plugin.calling import as_outputs
+from onnx_plugin.declining import UnknownType
 
 if TYPE_CHECKING:
     from onnx_plugin.builder.core import Builder
@@ -35,6 +36,8 @@ def emit(
     returned = [[value._facts.type for value in body.outputs] for body in bodies.values()]
     returned += [[type_from_proto(each.type) for each in g.output] for g in attrs.values() if isinstance(g, GraphProto)]
     _check_returned(op_type, given[1:] if op_type == "Loop" else given[: len(given) - scanned], returned)
+    if op_type == "Scan" and any(facts_of(kind).shape is None for kind in returned[0]):
+        raise UnknownType("onnxruntime runs a Scan only if the ranks of its body's outputs are known, and they are not")
     types = control_flow_types(op_type, facts, returned, scanned)
     if count is not None and count != len(types):
         raise BindingError(f"this {op_type} has {len(types)} output(s), not {count}")

@@ -56,6 +56,9 @@ def _infer(
         arrays = [numpy_helper.to_array(TensorProto.FromString(each)) if each else None for each in data]
         if (shape := disputes.agreed_shape(schema, attrs, facts, arrays, first.shape)) != first.shape:
             return tuple(facts_of(TensorType(facts_of(kind).dtype, shape)) for kind in types)
+    if schema.name in ("Slice", "Split") and (kept := sizes.untouched_sizes(schema.name, attrs, facts)):
+        types = [TensorType(each.dtype, sizes.overlay(each.shape, kept)) for each in map(facts_of, types)]
+        first = TensorType(first.dtype, sizes.overlay(first.shape, kept))
     if schema.name in _WITHOUT_SHAPE_RULE:
         return (facts_of(facts[0].type),)
     return (sizes.refine(schema.name, attrs, facts, first), *map(facts_of, types[1:]))

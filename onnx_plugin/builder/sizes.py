@@ -13,15 +13,31 @@ def refine(
 ) -> Facts:
     """The facts of a node's first output, given the type that onnx found."""
     present = [each for each in inputs if each is not None]
-    shape = _target_shape(op_type, attrs, present)
-    if shape is not None and (found.shape is None or len(found.shape) == len(shape)):
-        merged = (a if isinstance(a, int) or b is None else b for a, b in zip(found.shape or shape, shape, strict=True))
-        found = TensorType(found.dtype, tuple(merged))
+    found = TensorType(found.dtype, overlay(found.shape, _target_shape(op_type, attrs, present)))
     if found.dtype is None or found.dtype != INT64 or found.shape is None or len(found.shape) > 1:
         return facts_of(found)
     items = _items(op_type, attrs, present) if len(present) == len(inputs) else None
     fits = items is not None and len(items) == (found.shape[0] if found.shape else 1)
     return facts_of(found, items if fits else None)
+
+
+def untouched_sizes(op_type: str, attrs: Mapping[str, AttributeProto], inputs: Sequence[Facts | None]) -> Shape | None:
+    """A Slice or Split whose bounds are not known still leaves its other axes as they are."""
+    shape = inputs[0].shape if inputs and inputs[0] is not None else None
+    if op_type == "Split":
+        axes = [attrs["axis"].i if "axis" in attrs else 0]
+    else:
+        axes = (_numbers(inputs[3]) if len(inputs) > 3 and inputs[3] is not None else None) or []
+    if not shape or not axes:
+        return None
+    return tuple(None if {axis, axis - len(shape)} & set(axes) else size for axis, size in enumerate(shape))
+
+
+def overlay(found: Shape | None, more: Shape | None) -> Shape | None:
+    """`found`, with what `more` adds to it."""
+    if found is None or more is None or len(found) != len(more):
+        return more if found is None else found
+    return tuple(a if isinstance(a, int) or b is None else b for a, b in zip(found, more, strict=True))
 
 
 def _vector(facts: Facts) -> Shape | None:

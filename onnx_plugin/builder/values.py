@@ -208,6 +208,6 @@ class Value:
         quotient = op.Div(a, b)
         if self.dtype is not None and self.dtype.kind == "u":
             return quotient
-        rest = (a - quotient * b).to(np.int64)
+        rest = op.Sub(a, quotient * b).to(np.int64)
         went_up = rest < 0 if isinstance(b, int) and b > 0 else rest != self._remainder(a, b).to(np.int64)
         return quotient - went_up.to(self.dtype)

@@ -215,6 +215,16 @@ def test_values_tell_what_is_known():
     assert op_types(result).count("Shape") == 1
 
 
+def test_unknown_bounds_leave_the_other_sizes_known():
+    def function(op, x, bounds):
+        parts = op.Split(x, bounds, axis=-1, outputs=2)
+        cut = op.Slice(x, 0, op.Gather(bounds, 0), axes=1)
+        assert [each.shape for each in (*parts, cut)] == [(2, None)] * 3
+        return cut
+
+    assert_same(computed(function, X, np.array([2, 3])), [X[:, :2]])
+
+
 def test_packed_bytes_are_reinterpreted():
     def function(op, packed):
         op.require_opset(21)

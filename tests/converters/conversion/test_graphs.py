@@ -169,6 +169,16 @@ def test_only_sizes_that_onnxruntime_computes_are_baked_in(nodes):
     assert_same(run(result, feeds), run(plain, feeds))
 
 
+def test_declarations_that_a_vendor_op_hid_are_corrected():
+    model = parse(
+        "(float[2,4] x) => (float[4,2] y) <float b, float c> "
+        f"{{ c = Constant<value_floats=[1.0, 2.0, 3.0, 4.0]>() t = {GELU}(x, c) y = {GELU}(t, b) }}"
+    )
+    model.graph.initializer.append(numpy_helper.from_array(np.ones(4, np.float32), "b"))
+    assert [dim.dim_value for dim in converted(model).graph.output[0].type.tensor_type.shape.dim] == [2, 4]
+    assert "declared [4, 2]" in convert(model).report.warnings[0]
+
+
 def test_sizes_that_a_loop_keeps_stay_static():
     decomposition(source="Width", domain="acme")(lambda op, x: x * int(x.shape[1]))
     body = "g (int64 i, bool go, float[N,4] v) => (bool on, float[N,4] w) { on = Identity(go) w = acme.Width(v) }"
