@@ -23,7 +23,7 @@ def _gate_for(op: Builder, gate: Value, streams: Value) -> Value:
 
 
 def _rms_norm(op: Builder, x: Value, epsilon: float) -> Value:
-    return x * inverse_rms(op, x, [-1], epsilon)
+    return x * inverse_rms(op, x, -1, epsilon)
 
 
 @decomposition(source="GatedAdd", domain=ANY_DOMAIN, declines="`gate_weight`, which only the CUDA kernel takes")

@@ -18,6 +18,7 @@ from converters.packs.microsoft.packing import (
     unpack,
 )
 from converters.packs.microsoft.quantizing import dtype_of
+from converters.packs.microsoft.ranks import with_rank
 from converters.packs.steps import widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
@@ -43,6 +44,8 @@ def gather_block_quantized(
     quantize_axis: int = 1,
 ) -> Value:
     """Gather from a table of 2-, 4- or 8-bit integers or small floats, with a scale for each block."""
+    if data.shape is None and data.dtype == np.uint8:
+        data = with_rank(op, data, scales.rank)
     rank = data.rank
     if not (-rank <= gather_axis < rank and -rank <= quantize_axis < rank):
         raise Decline(f"gather_axis {gather_axis} or quantize_axis {quantize_axis} is outside the table's {rank} axes")

@@ -14,6 +14,7 @@ from converters.packs.microsoft import ANY_DOMAIN
 from converters.packs.microsoft.packing import (
     round_activations,
 )
+from converters.packs.microsoft.ranks import with_rank
 from converters.packs.steps import END, widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
@@ -118,7 +119,7 @@ def run_experts(
             columns = op.Transpose(rows, perm=swap)
         return weights @ columns if bias is None else weights @ columns + op.Unsqueeze(widen(bias), axes=[-1])
 
-    tokens = op.Transpose(op.Flatten(widen(x), axis=-1), perm=[1, 0])
+    tokens = op.Transpose(with_rank(op, op.Flatten(widen(x), axis=-1), 2), perm=[1, 0])
     each = project(w2, _activate(op, experts, project(w1, tokens, b1)), b2)
     y = op.ReduceSum(each * op.Unsqueeze(op.Transpose(mix, perm=[1, 0]), axes=[1]), axes=[0], keepdims=0)
     return op.Reshape(op.Transpose(y, perm=[1, 0]), op.dims(x), allowzero=1 if op.opset >= 14 else None).to(x.dtype)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
+from converters.packs.microsoft.ranks import ones_for
 from converters.packs.steps import widen
 from onnx_plugin import (
     Builder,
@@ -19,18 +20,27 @@ from onnx_plugin import (
 Outputs = tuple[Value | None, ...]
 
 
-def _moments(op: Builder, x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value]:
-    """The mean and the inverse standard deviation, with the reduced axes kept."""
-    mean = op.ReduceMean(x, axes=axes)
-    return mean, inverse_rms(op, x - mean, axes, epsilon)
+def _mean_from(op: Builder, x: Value, axis: int) -> Value:
+    """The mean over `axis` and all later axes, which are kept."""
+    if _is_counted_back(x, axis):
+        return op.ReduceMean(x, axes=list(range(axis if axis < 0 else axis - x.rank, 0)))
+    mean = op.ReduceMean(op.Flatten(x, axis=axis), axes=[1])
+    return op.Reshape(mean, [op.dims(x, 0, axis), ones_for(op, op.dims(x, axis))])
 
 
-def inverse_rms(op: Builder, x: Value, axes: list[int], epsilon: float) -> Value:
-    return op.Reciprocal(op.Sqrt(op.ReduceMean(x * x, axes=axes) + epsilon))
+def _is_counted_back(x: Value, axis: int) -> bool:
+    """Whether the number of axes from `axis` on is known."""
+    return axis < 0 or x.shape is not None
 
 
-def _trailing_axes(x: Value, axis: int) -> list[int]:
-    return list(range(axis if axis < 0 else axis - x.rank, 0))
+def _moments(op: Builder, x: Value, axis: int, epsilon: float) -> tuple[Value, Value]:
+    """The mean and the inverse standard deviation from `axis` on."""
+    mean = _mean_from(op, x, axis)
+    return mean, inverse_rms(op, x - mean, axis, epsilon)
+
+
+def inverse_rms(op: Builder, x: Value, axis: int, epsilon: float) -> Value:
+    return op.Reciprocal(op.Sqrt(_mean_from(op, x * x, axis) + epsilon))
 
 
 def _saved(statistic: Value, stash_type: int) -> Value:
@@ -63,9 +73,10 @@ def layer_normalization(source: Operator) -> Graph:
     axis, epsilon, stash_type = map(source.get_attr, ("axis", "epsilon", "stash_type"))
     dtype, saves, working = scale.dtype, any(op.used_outputs[1:]), _working_dtype(x, scale)
     x, scale, bias = x.to(working), scale.to(working), None if bias is None else bias.to(working)
-    if working != "float64" and not saves:  # The standard op would round float64 statistics to float32.
+    # The standard op would round float64 statistics to float32.
+    if working != "float64" and not saves and _is_counted_back(x, axis):
         return op.build_and_reset([op.LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon).to(dtype)])
-    mean, inverse = _moments(op, widen(x), _trailing_axes(x, axis), epsilon)
+    mean, inverse = _moments(op, widen(x), axis, epsilon)
     y = (widen(x) - mean) * inverse * widen(scale)
     y = (y if bias is None else y + widen(bias)).to(dtype)
     return op.build_and_reset([y, _saved(mean, stash_type), _saved(inverse, stash_type)] if saves else [y])
@@ -83,11 +94,14 @@ def simplified_layer_normalization(
 ) -> Outputs:
     """RMS normalization."""
     dtype, saves, working = scale.dtype, op.used_outputs[1], _working_dtype(x, scale)
-    x, scale, axes = x.to(working), scale.to(working), _trailing_axes(x, axis)
+    x, scale = x.to(working), scale.to(working)
     # The standard op's scale may not vary along the axes that are not normalized.
-    if working != "float64" and not saves and scale.shape is not None and scale.rank <= len(axes):
+    fits = (
+        _is_counted_back(x, axis) and scale.shape is not None and scale.rank <= (-axis if axis < 0 else x.rank - axis)
+    )
+    if working != "float64" and not saves and fits:
         return (op.RMSNormalization(x, scale, axis=axis, epsilon=epsilon).to(dtype),)
-    inverse = inverse_rms(op, widen(x), axes, epsilon)
+    inverse = inverse_rms(op, widen(x), axis, epsilon)
     return (widen(x) * inverse * widen(scale)).to(dtype), _saved(inverse, stash_type) if saves else None
 
 
@@ -95,8 +109,9 @@ def _residual_sum(op: Builder, x: Value, skip: Value, bias: Value | None) -> Val
     """In float32: the kernel normalizes the sum before rounding it, and in float16 it may overflow."""
     if x.shape and skip.shape and x.rank == skip.rank == 3:
         batch, rows = x.shape[0], skip.shape[0]
-        if isinstance(batch, int) and isinstance(rows, int) and 1 < rows < batch and batch % rows == 0:
-            skip = op.Tile(skip, [batch // rows, 1, 1])  # The kernel cycles through a shorter skip.
+        if isinstance(rows, int) and rows > 1 and batch != rows:
+            # The kernel cycles through a skip of another batch size.
+            skip = op.Gather(skip, op.Range(0, x.dim(0), 1) % rows)
     total = x.to(np.float32) + skip.to(np.float32)
     return total if bias is None else total + widen(bias)
 
@@ -115,7 +130,7 @@ def skip_layer_normalization(
     """Layer normalization of input + skip + bias."""
     total = _residual_sum(op, x, skip, bias)
     y = op.LayerNormalization(total, widen(gamma), None if beta is None else widen(beta), axis=-1, epsilon=epsilon)
-    mean, inverse = _moments(op, total, [-1], epsilon) if any(op.used_outputs[1:3]) else (None, None)
+    mean, inverse = _moments(op, total, -1, epsilon) if any(op.used_outputs[1:3]) else (None, None)
     return y.to(gamma.dtype), mean, inverse, total.to(gamma.dtype)
 
 
@@ -128,6 +143,6 @@ def skip_simplified_layer_normalization(
     y = op.RMSNormalization(total, widen(gamma), axis=-1, epsilon=epsilon)
     mean = inverse = None
     if any(op.used_outputs[1:3]):
-        inverse = inverse_rms(op, total, [-1], epsilon)
+        inverse = inverse_rms(op, total, -1, epsilon)
         mean = op.ConstantOfShape(op.Shape(inverse))  # Nothing is subtracted, so the kernel reports a mean of zero.
     return y.to(gamma.dtype), mean, inverse, total.to(gamma.dtype)

@@ -15,6 +15,7 @@ from converters.packs.microsoft.quantizing import (
     saturate,
     zero_point,
 )
+from converters.packs.microsoft.ranks import ones_for
 from converters.packs.steps import scalar
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
 
@@ -76,6 +77,12 @@ def _global_average(
     y_zero: Value | None,
     channels_last: int,
 ) -> Value:
+    if x.shape is None:
+        batch, channels = x.dim(0), x.dim(-1 if channels_last else 1)
+        flat = op.Reshape(x, [batch, -1, channels] if channels_last else [batch, channels, -1])
+        y = _global_average(op, flat, x_scale, x_zero, y_scale, y_zero, channels_last)
+        image = ones_for(op, op.dims(x, 2))
+        return op.Reshape(y, [batch, image, channels] if channels_last else [batch, channels, image])
     if x.rank < 3:
         raise Decline(f"its input has {x.rank} axes, and an image needs a batch, channels and at least one more")
     start, end = (1, x.rank - 1) if channels_last else (2, x.rank)

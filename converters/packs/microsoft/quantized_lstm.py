@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from converters.packs.microsoft import ANY_DOMAIN
 from converters.packs.microsoft.integer_matmul import dynamic_product
+from converters.packs.microsoft.ranks import with_rank
 from converters.packs.steps import END
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
 
@@ -54,7 +55,7 @@ def dynamic_quantize_lstm(
 
     masks = []
     if lengths is not None:
-        lengths = lengths.to(np.int64)
+        lengths = with_rank(op, lengths.to(np.int64), 1)
         steps = op.Reshape(op.Range(0, x.dim(0), 1), [-1, 1, 1])
         masks = [steps < op.Reshape(lengths, [-1, 1])]
         # Steps past the longest sequence do not count towards the input's range.
@@ -65,22 +66,22 @@ def dynamic_quantize_lstm(
         def own(stacked: Value) -> Value:
             return op.Gather(stacked, index)
 
-        inputs = dynamic_product(op, x, own(w), own(w_scale), own(w_zero))
+        inputs = with_rank(op, dynamic_product(op, x, own(w), own(w_scale), own(w_zero)), 3)
         if bias is not None:
             inputs = inputs + op.ReduceSum(op.Reshape(own(bias), [2, -1]), axes=[0])
         recur = partial(dynamic_product, op, b=own(r), b_scale=own(r_scale), b_zero=own(r_zero))
-        peeks = None if peepholes is None else op.Split(own(peepholes), outputs=3)
+        peeks = None if peepholes is None else op.Split(with_rank(op, own(peepholes), 1), outputs=3)
         cell = partial(_cell, op, functions[3 * index : 3 * index + 3], peeks, clip, input_forget)
 
         def step(fed: Value, h: Value, c: Value, gates: Value, active: Value | None = None) -> list[Value]:
-            new_h, new_c = cell(gates + recur(fed), c)
+            new_h, new_c = cell(gates + with_rank(op, recur(fed), 2), c)
             if active is None:
                 return [new_h, new_h, new_c, new_h]
             # A finished sequence still counts towards the state's range: as zeros if the kernel writes Y.
             y, h = op.Where(active, new_h, 0), op.Where(active, new_h, h)
             return [y if op.used_outputs[0] else h, h, op.Where(active, new_c, c), y]
 
-        h, c = (zeros if state is None else own(state) for state in (initial_h, initial_c))
+        h, c = (zeros if state is None else with_rank(op, own(state), 2) for state in (initial_h, initial_c))
         inputs = _reverse(op, inputs, lengths) if is_reversed else inputs
         _, h, c, y = op.Scan(h, zeros, c, inputs, *masks, body=step, num_scan_inputs=1 + len(masks), outputs=4)
         if lengths is not None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN, MICROSOFT
 from converters.packs.microsoft.attention.heads import Size, indices, merge_heads, scaled, split_heads
+from converters.packs.microsoft.ranks import with_rank
 from converters.packs.steps import widen
 from onnx_plugin import Builder, Decline, Value, decomposition
 
@@ -51,12 +52,15 @@ def linear_attention(
     q = repeat_heads(op, split_heads(op, widen(query), q_num_heads), group * kv_num_heads)
     k = repeat_heads(op, split_heads(op, widen(key), key.dim(2) // q.dim(3)), kv_num_heads)
     v = split_heads(op, widen(value), kv_num_heads)
-    state = op.Expand(0.0, [q.dim(0), kv_num_heads, q.dim(3), v.dim(3)]) if past_state is None else widen(past_state)
+    if past_state is None:
+        state = op.Expand(0.0, [q.dim(0), kv_num_heads, q.dim(3), v.dim(3)])
+    else:
+        state = with_rank(op, widen(past_state), 4)
     if op.opset >= _NATIVE_OPSET:
-        gates = (None if gate is None else widen(gate) for gate in (decay, beta))
+        gates = (None if gate is None else with_rank(op, widen(gate), 3) for gate in (decay, beta))
         attrs = {"q_num_heads": group * kv_num_heads, "kv_num_heads": kv_num_heads, "update_rule": update_rule}
         y, state = op.LinearAttention(
-            merge_heads(op, q), merge_heads(op, k), widen(value), state, *gates, scale=scale, **attrs, outputs=2
+            merge_heads(op, q), merge_heads(op, k), merge_heads(op, v), state, *gates, scale=scale, **attrs, outputs=2
         )
         return y.to(query.dtype), state.to(state_dtype)
     tokens = Tokens(
@@ -107,7 +111,7 @@ def recur(op: Builder, tokens: Tokens, state: Value, group: int = 1) -> tuple[Va
     grouped = op.Reshape(q, [0, state.dim(1), group, q.dim(2), q.dim(3)])
     one_decay = tokens.decay is None or (isinstance(width := tokens.decay.dim(3), int) and width == 1)
     form = _all_at_once if tokens.beta is None and one_decay else _token_by_token
-    y, state, written = form(op, tokens._replace(query=grouped), state)
+    y, state, written = form(op, tokens._replace(query=grouped), with_rank(op, state, 4))
     return op.Reshape(y, [0, q.dim(1), q.dim(2), tokens.value.dim(3)]), state, written
 
 

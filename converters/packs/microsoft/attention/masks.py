@@ -55,11 +55,24 @@ def attend(
 
 def _unmasked(op: Builder, mask: Value, query: Value, key: Value) -> Value:
     """Where a query may see a key, as bools that broadcast to (B, N, S, T)."""
+    if mask.shape is None:
+        return _unmasked_any_rank(op, mask, query, key)
     if mask.rank == 1:
         return op.Unsqueeze(_between_bounds(op, mask, query.dim(0), key.dim(2)), axes=[1, 2])
     if mask.rank not in (2, 3):
         raise Decline(f"the mask has {mask.rank} dimensions, and the CPU kernel takes 1, 2 or 3")
     return op.Unsqueeze(mask > 0, axes=[1, 2] if mask.rank == 2 else [1])
+
+
+def _unmasked_any_rank(op: Builder, mask: Value, query: Value, key: Value) -> Value:
+    """For a mask whose rank shows only at run time. It is read both as bounds and as a grid, padded with ones."""
+    rank, flat = op.Size(op.Shape(mask)), op.Reshape(mask, [-1])
+    batch, keys = query.dim(0), key.dim(2)
+    rows = op.Where(rank == 3, query.dim(2), 1)
+    cells = rows * batch * keys
+    grid = op.Reshape(op.Slice(op.Pad(flat, [0, cells], 1), [0], [cells]), [batch, 1, rows, keys]) > 0
+    bounded = op.Unsqueeze(_between_bounds(op, flat, batch, keys), axes=[1, 2])
+    return ((rank == 1) & bounded) | ((rank != 1) & grid)
 
 
 def _between_bounds(op: Builder, mask: Value, batch: Size, keys: Size) -> Value:

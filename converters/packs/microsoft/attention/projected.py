@@ -122,6 +122,9 @@ def _self_attention(
 
 def _without_broadcast(op: Builder, mask: Value) -> Value | None:
     """The kernel drops a mask of one column, as moving all of a row's scores alike would not change its softmax."""
+    if mask.shape is None:
+        is_dropped = (op.Size(op.Shape(mask)) == 2) & (op.Gather(op.Shape(mask), -1) == 1)
+        return op.Max(mask, is_dropped.to(mask.dtype))
     if mask.rank != 2:
         return mask
     if isinstance(columns := mask.dim(1), int):

@@ -6,7 +6,7 @@ import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN, MICROSOFT
 from converters.packs.microsoft.attention.heads import Size, indices, is_split, merge_heads, split_any_rank, split_heads
-from converters.packs.steps import widen
+from converters.packs.steps import END, widen
 from onnx_plugin import Builder, Decline, Value, decomposition
 
 
@@ -83,14 +83,13 @@ def angles_at(op: Builder, cos_cache: Value, sin_cache: Value, positions: Value)
     return widen(op.Gather(cos_cache, positions)), widen(op.Gather(sin_cache, positions))
 
 
-def rotate(op: Builder, x: Value, cos: Value, sin: Value, interleaved: int, rotated: Size | None = None) -> Value:
-    """Rotates the first `rotated` channels of (B, N, S, H), by default twice as many as the angles (B, S, width)."""
-    size = 2 * cos.dim(2) if rotated is None else rotated
+def rotate(op: Builder, x: Value, cos: Value, sin: Value, interleaved: int, size: Size) -> Value:
+    """Rotates the first `size` channels of (B, N, S, H), or all of them for 0, by the angles (B, S, size / 2)."""
     if isinstance(size, int):
         y = op.RotaryEmbedding(widen(x), cos, sin, interleaved=int(interleaved == 1), rotary_embedding_dim=size)
         return y.to(x.dtype)
     # The standard op takes the size only as an attribute.
-    front, rest = op.Split(x, [size, x.dim(3) - size], axis=3, outputs=2)
+    front, rest = op.Slice(x, [0], [size], [3]), op.Slice(x, [size], [END], [3])
     return op.Concat(rotate(op, front, cos, sin, interleaved, 0), rest, axis=3)
 
 
@@ -108,7 +107,8 @@ def rotate_step(
     cos, sin = angles_at(op, cos_cache, sin_cache, positions)
     # There are as many keys as queries, or none.
     key_cos, key_sin = (op.Slice(part, [0], [k.dim(2)], [1]) for part in (cos, sin))
-    return rotate(op, q, cos, sin, interleaved), rotate(op, k, key_cos, key_sin, interleaved)
+    size = 2 * cos.dim(2)
+    return rotate(op, q, cos, sin, interleaved, size), rotate(op, k, key_cos, key_sin, interleaved, size)
 
 
 def _rotate_input(op: Builder, x: Value, cos: Value, sin: Value, interleaved: int, heads: int, rotated: int) -> Value:
