@@ -75,7 +75,7 @@ def _shaken(rng: np.random.Generator, units: int, value: Any) -> Any:
         return [_shaken(rng, units, item) for item in value]
     if not isinstance(value, np.ndarray) or value.dtype.name not in PRECISIONS:
         return value
-    wide, unit = widened(value), float(ml_dtypes.finfo(value.dtype).eps)  # type: ignore[no-untyped-call]
+    wide, unit = widened(value), float(ml_dtypes.finfo(value.dtype).eps)
     step = float(np.sign(units)) * max(min(abs(units) * unit, _WIDEST), unit)
     with np.errstate(all="ignore"):
         moved = wide + wide * step * rng.integers(-1, 2, value.shape, np.int8)

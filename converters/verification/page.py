@@ -23,7 +23,7 @@ body { font: 15px/1.5 system-ui, sans-serif; color: var(--text); background: var
   margin: 2rem auto; padding: 0 1rem; }
 header { background: var(--panel); border-left: 6px solid; border-radius: 4px; padding: .8rem 1.2rem; }
 h1 { font-size: 1.3rem; margin: 0; } h2 { font-size: 1.05rem; margin: 2rem 0 .5rem; }
-header p { color: var(--text); margin: .3rem 0; } p, td, li { overflow-wrap: anywhere; }
+header p { color: var(--text); margin: .3rem 0; } p, li, td:first-child { overflow-wrap: anywhere; }
 table { font-size: 13px; border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; padding: .25rem 1rem .25rem 0; border-bottom: 1px solid var(--line); vertical-align: top; }
 th, .legend { color: var(--soft); font-weight: 500; }

@@ -87,7 +87,7 @@ def one_step(expected: np.ndarray) -> Tolerance | None:
     if "int" in dtype.name and dtype.itemsize <= 2:
         return ONE_STEP
     if is_float(dtype) and dtype.itemsize == 1:
-        info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+        info = ml_dtypes.finfo(dtype)
         step = np.nan_to_num(np.abs(expected.astype(np.float32))) * float(info.eps)
         return replace(ONE_STEP, atol=np.maximum(step, float(info.smallest_subnormal)))
     return None

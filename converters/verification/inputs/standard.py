@@ -146,7 +146,7 @@ def _quantize(rng: Rng, x: Feed, scale: Feed, zero_point: Feed | None) -> None:
     step, zero = scale.small_constant, np.uint8(0) if zero_point is None else zero_point.small_constant
     if step is not None and step.size and zero is not None and zero.size and not is_float(zero.dtype):
         # The range that the model was calibrated for.
-        limits = ml_dtypes.iinfo(zero.dtype)  # type: ignore[no-untyped-call]
+        limits = ml_dtypes.iinfo(zero.dtype)
         x.between(
             *(float(step.max()) * (int(end) - float(zero.astype(float).mean())) for end in (limits.min, limits.max))
         )

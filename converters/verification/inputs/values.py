@@ -48,10 +48,10 @@ def _values(
     if is_float(dtype) or dtype.kind == "c":
         if wish.bounds is not None:
             return rng.uniform(*wish.bounds, shape)
-        limit = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+        limit = float(ml_dtypes.finfo(dtype).max)
         normal = rng.standard_normal(shape, np.float64 if dtype.itemsize > 4 else np.float32)
         return np.clip(normal * style.spread + style.mean, -limit, limit)
-    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    limits = ml_dtypes.iinfo(dtype)
     # A narrow integer is a quantized value, and a wide one most likely an index or a count.
     low, high = wish.bounds or ((limits.min, limits.max) if dtype.itemsize <= 2 else guess.integers)
     low, high = max(math.ceil(low), int(limits.min)), min(math.floor(high), int(limits.max), 2**62)

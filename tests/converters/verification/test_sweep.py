@@ -20,8 +20,7 @@ def convert_and_verify(source, inputs, output, runtime):
     """The status with generated inputs. With the model's own `inputs` it must not fail either."""
     result = convert(source)
     result.save(output)
-    # A few files declare wrong shapes, which the report warns of and the full check would trip over.
-    onnx.checker.check_model(output, full_check=not result.report.warnings)
+    onnx.checker.check_model(output, full_check=True)
     model = onnx.load(output)
     assert all(is_standard(node, opset_versions(model)) for node in walk_nodes(model.graph)), source
     allowed = 1.1 * source.stat().st_size + 16 * 1024 * sum(result.report.converted.values())
