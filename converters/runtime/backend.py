@@ -14,6 +14,7 @@ from onnx import ModelProto, TensorProto, TypeProto, helper
 from converters.model import Weights, all_names
 from converters.runtime.child import Child
 from converters.runtime.crossing import incoming, is_packed, outgoing, parse_type, spell_type
+from converters.runtime.escaping import escape_model, restore
 from converters.runtime.loadable import Loadable
 from custom_op.errors import InputError, RunError
 
@@ -78,6 +79,7 @@ class Runnable:
         self._runtime = runtime
         self._key = next(runtime._keys)
         self._loadable = Loadable(proto, weights)
+        self._escaped = False
         self._drop = weakref.finalize(self, runtime._dropped.append, self._key)
         self.output_names = [output.name for output in proto.graph.output]
         spelled = self._load(runtime._current_host())
@@ -104,8 +106,14 @@ class Runnable:
         fetched = [self._widened.get(name, name) for name in names]
         sent = {name: outgoing(value) for name, value in feeds.items()}
         succeeded, result = host.serve("run", self._key, fetched, sent, not self._packed.isdisjoint(names))
+        if not succeeded and not self._escaped and result.startswith("'utf-8' codec can't decode"):
+            # Only now: few models need it, and finding out beforehand would cost every model a pass over its nodes.
+            self._loadable.data, self._escaped = escape_model(self._loadable.data), True
+            self._load(host)
+            return self.run(names, feeds)
         if not succeeded:
             raise RunError(f"onnxruntime failed: {_tidy(result)}")
+        result = restore(result) if self._escaped else result
         return [
             value.astype(helper.tensor_dtype_to_np_dtype(self.output_types[name].tensor_type.elem_type))
             if name in self._widened

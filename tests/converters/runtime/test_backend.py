@@ -205,3 +205,24 @@ def is_running(pid):
             return status.read().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
+
+
+def test_labels_that_are_not_utf8_come_out_with_their_bytes(runtime):
+    proto = parse_model(
+        HEADER
+        + """g (float[1, 2] x, int64[?] k) => (string[?] label, seq(map(string, float)) scores, string[1] fixed) {
+            label = ai.onnx.ml.LabelEncoder <keys_int64s = [0, 1]> (k)
+            scores = ai.onnx.ml.ZipMap(x)
+            fixed = Constant <value = string[1] {""}> ()
+        }"""
+    )
+    proto.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
+    labels = ["café".encode("latin-1"), "thé".encode()]
+    encoder, zip_map, constant = proto.graph.node
+    encoder.attribute.append(helper.make_attribute("values_strings", labels))
+    encoder.attribute.append(helper.make_attribute("default_string", b"\x80"))
+    zip_map.attribute.append(helper.make_attribute("classlabels_strings", labels))
+    constant.attribute[0].t.string_data[0] = b"\xff"
+    label, scores, fixed = load(runtime, proto).run(None, {"x": np.float32([[3, 4]]), "k": np.int64([1, 0, 7])})
+    assert [text.encode(errors="surrogateescape") for text in (*label, *fixed)] == [*labels[::-1], b"\x80", b"\xff"]
+    assert scores == [{"caf\udce9": 3, "thé": 4}]
