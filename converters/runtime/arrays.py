@@ -60,14 +60,17 @@ def read_recorded_outputs(path: str | os.PathLike[str], model: Model) -> dict[st
 
 
 def write_arrays(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
-    """Write an .npz that `numpy.load` reads without pickle, or leave `path` as it was.
+    """Write an .npz that `numpy.load` reads without pickle, or leave `path` as it was. Folders are created.
 
     Dtypes that numpy lacks are widened to float32 or int8. A sequence `s` becomes `s.0`, `s.1` and so on, and a
     map `m` becomes `m.keys` and `m.values`.
     """
     target = Path(path)
     temporary = target.parent / f".{uuid.uuid4().hex}.tmp"
+    if os.path.isdir(target):
+        raise InputError(f"cannot write {target}: it is a directory; name the output file")
     try:
+        target.parent.mkdir(parents=True, exist_ok=True)
         # Not `numpy.savez`: it takes the names as keywords, and an output may be called "file".
         with zipfile.ZipFile(temporary, "x") as archive:
             for name, array in (item for pair in arrays.items() for item in _flatten(*pair)):
@@ -77,7 +80,7 @@ def write_arrays(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> Non
     except OSError as error:
         raise OnnxPluginError(f"cannot write {target}: {error.strerror or error}") from error
     finally:
-        if temporary.exists():
+        if os.path.exists(temporary):
             temporary.unlink()
 
 

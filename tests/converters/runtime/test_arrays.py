@@ -185,7 +185,13 @@ def test_written_files_load_without_pickle(tmp_path):
 
 
 def test_a_failed_write_leaves_nothing_behind(tmp_path):
-    (tmp_path / "out.npz").mkdir()
     with pytest.raises(OnnxPluginError, match="cannot write"):
-        write_arrays(tmp_path / "out.npz", {"x": X})
-    assert [path.name for path in tmp_path.iterdir()] == ["out.npz"]
+        write_arrays(tmp_path / ("long" * 80), {"x": X})
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_missing_folders_are_created_and_a_folder_is_no_output(tmp_path):
+    write_arrays(tmp_path / "new/out.npz", {"x": X})
+    np.testing.assert_equal(dict(np.load(tmp_path / "new/out.npz")), {"x": X})
+    with pytest.raises(InputError, match="is a directory"):
+        write_arrays(tmp_path / "new", {"x": X})
