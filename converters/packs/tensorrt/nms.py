@@ -198,6 +198,8 @@ def _batched_inputs(
     boxes: Feed,
     scores: Feed,
     *,
+    keepTopK: int,
+    scoreThreshold: float,
     numClasses: int | None = None,
     shareLocation: int = 1,
     isNormalized: int = 1,
@@ -207,3 +209,9 @@ def _batched_inputs(
     boxes.between(0, extent)
     if shape := suppression.ask_for_crowd(boxes, scores, numClasses, bool(shareLocation)):
         boxes.fill(suppression.crowded_boxes(rng, shape, extent))
+    if scores.shape and 0 not in scores.shape and (scores.shape[0] > 1 or rng.random() < 0.5):
+        # A crowd always fills the rows. One image with too few detections makes the count vary.
+        values = rng.random(scores.shape)
+        last = values[-1:].reshape(-1)
+        last[rng.permutation(last.size)[rng.integers(keepTopK) :]] = scoreThreshold - 0.5
+        scores.fill(values)

@@ -184,3 +184,10 @@ def test_declines(case, reason):
 @pytest.mark.parametrize("case", [EFFICIENT, BATCHED])
 def test_unknown_attribute(case):
     check_unknown_attribute(case)
+
+
+@pytest.mark.parametrize(("batch", "dynamic"), [(1, False), (2, False), (1, True)])
+def test_generated_inputs_make_a_lone_count_vary(batch, dynamic):
+    attrs = {"topK": 8, "keepTopK": 4, "scoreThreshold": 0.1, "iouThreshold": 0.5}
+    case = NodeCase("BatchedNMS_TRT", [ones(batch, 12, 1, 4), ones(batch, 12, 3)], attrs, 1, domain="")
+    check_generated_inputs(case, dynamic=dynamic)
