@@ -23,6 +23,14 @@ def exact_gelu(x: Array) -> Array:
     return gelu(precise(x)).astype(x.dtype)
 
 
+@reference(source="Gelu", domain="ai.onnx", opsets=range(1, 20))
+def early_gelu(x: Array, *, approximate: str = "none") -> Array:
+    """Before ONNX had the op, onnxruntime does not know it in the default domain."""
+    if approximate not in ("none", "tanh"):
+        raise Decline(f"approximate is {approximate!r}; 'none' and 'tanh' exist")
+    return gelu(precise(x), tanh=approximate == "tanh").astype(x.dtype)
+
+
 @reference(source="Mark", domain=DOMAINS)
 def mark(x: Array, **labels: object) -> Array:
     return x

@@ -1,5 +1,6 @@
 import pytest
 
+from converters import convert, verify
 from converters.testing import NodeCase, check_declines
 from tests.converters.packs.vendor_nodes import Nodes, check_generated_inputs, check_unknown_attribute, ones
 
@@ -51,3 +52,11 @@ def test_generated_inputs_and_unknown_attribute(case):
 
 def test_declines_a_norm_without_weights():
     check_declines(node("LayerNorm", ones(2, 8), ones(8), ones(8), affine=0), match="affine=0")
+
+
+@pytest.mark.parametrize("opset", [11, 19])
+@pytest.mark.parametrize("attrs", [{}, {"approximate": "tanh"}])
+def test_gelu_in_the_default_domain_is_verified_before_onnx_had_it(opset, attrs):
+    model = NodeCase("Gelu", [ones(2, 8)], attrs, domain="").model(opset=opset)
+    verification = verify(model, convert(model))
+    assert (verification.status, verification.oracle) == ("passed", "reference")
