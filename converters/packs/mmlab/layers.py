@@ -1,8 +1,10 @@
 """Standard layers that mmdeploy exports under names of its own, and its partition marker."""
 
+import numpy as np
+
 from converters.packs.mmlab import DOMAINS, OWN_DOMAINS
 from converters.packs.steps import widen
-from onnx_plugin import Builder, Decline, Value, decomposition
+from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
 
 @decomposition(source="TRTInstanceNormalization", domain=DOMAINS)
@@ -32,3 +34,11 @@ def gelu(op: Builder, x: Value) -> Value:
 def mark(op: Builder, x: Value, /, **labels: object) -> Value:
     """A marker for cutting a model into parts, which passes its input on."""
     return x
+
+
+@hints(source="TRTInstanceNormalization", domain=DOMAINS).inputs
+def _channels(rng: np.random.Generator, x: Feed, scale: Feed, bias: Feed) -> None:
+    if x.shape and len(x.shape) > 1 and scale.shape:
+        x.resize(None, scale.shape[0], *[None] * (len(x.shape) - 2))
+        for weight in (scale, bias):
+            weight.resize(x.shape[1])

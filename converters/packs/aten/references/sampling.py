@@ -67,6 +67,8 @@ def grid_sample(x: Array, grid: Array, mode: int, padding: int, align_corners: i
         raise Decline(f"interpolation mode {mode} with padding mode {padding} is unknown; each is 0, 1 or 2")
     if x.ndim != 4 and (x.ndim != 5 or mode == CUBIC):
         raise Decline(f"interpolation mode {mode} is not defined for an input of rank {x.ndim}")
+    if (grid.ndim, len(grid), grid.shape[-1]) != (x.ndim, len(x), x.ndim - 2):
+        raise ValueError(f"a grid of shape {grid.shape} does not fit an input of shape {x.shape}")
     y = np.empty((*x.shape[:2], *grid.shape[1:-1]))
     for n, points in enumerate(single(grid)):
         # A grid point lists the innermost axis first.

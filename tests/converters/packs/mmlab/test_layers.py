@@ -60,3 +60,10 @@ def test_gelu_in_the_default_domain_is_verified_before_onnx_had_it(opset, attrs)
     model = NodeCase("Gelu", [ones(2, 8)], attrs, domain="").model(opset=opset)
     verification = verify(model, convert(model))
     assert (verification.status, verification.oracle) == ("passed", "reference")
+
+
+def test_generated_images_have_as_many_channels_as_the_scale():
+    model = node("TRTInstanceNormalization", ones(2, 5, 8), ones(5), ones(5)).model()
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "channels"
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    assert verify(model, convert(model)).status == "passed"

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from converters.packs.aten.references.sampling import grid_sample
 from converters.testing import NodeCase, Weight, check_declines
 from tests.converters.packs.vendor_nodes import (
     NEWEST,
@@ -147,3 +148,10 @@ def test_unknown_attribute(case):
 )
 def test_declines(case, reason):
     check_declines(case, match=reason)
+
+
+@pytest.mark.parametrize("grid", [ones(2, 3, 3, 3), ones(1, 3, 3, 2), ones(2, 3, 2)], ids=["points", "batch", "rank"])
+def test_the_reference_takes_no_grid_that_pytorch_refuses(grid):
+    """It would have an answer where the standard op has none, and a right conversion would count as failed."""
+    with pytest.raises(ValueError, match="does not fit"):
+        grid_sample(IMAGE, grid, 0, 0, 0)
