@@ -182,6 +182,10 @@ def _efficient_inputs(
 ) -> None:
     scores.between(*((-4, 4) if score_activation else (0, 1)))
     boxes.between(*((0.2, 0.8) if anchors is None else (-0.05, 0.05)))
+    if anchors is not None and anchors.constant is not None and anchors.constant.ndim == 3:
+        for each in (boxes, scores):
+            if each.shape:
+                each.resize(None, anchors.constant.shape[1], *[None] * (len(each.shape) - 2))
     if (shape := suppression.ask_for_crowd(boxes, scores, None)) is None:
         return
     if anchors is not None:

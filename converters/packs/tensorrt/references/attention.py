@@ -23,6 +23,9 @@ def deformable_attention(
         # Some projects use this name for a plugin of their own, which takes reference points and offsets.
         raise Decline("the third and fourth inputs must be level starts [L] and locations [N, Q, M, L, P, 2]")
     batch, _, heads, depth = value.shape
+    points_shape = (batch, locations.shape[1], heads, len(level_shapes), locations.shape[4])
+    if (locations.shape, weights.shape) != ((*points_shape, 2), points_shape):
+        raise ValueError(f"locations {locations.shape} and weights {weights.shape} do not fit {points_shape}")
     y = np.zeros((batch, locations.shape[1], heads, depth))
     for level, ((height, width), start) in enumerate(zip(level_shapes.tolist(), level_starts.tolist(), strict=True)):
         for n, head in np.ndindex(batch, heads):

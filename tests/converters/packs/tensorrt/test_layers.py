@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from converters.packs.tensorrt.references import attention
 from converters.testing import NodeCase, Weight, check_declines
 from tests.converters.packs.vendor_nodes import (
     NEWEST,
@@ -85,3 +86,9 @@ def test_unknown_attribute(case):
 )
 def test_declines(case, reason):
     check_declines(case, match=reason)
+
+
+def test_the_reference_takes_no_locations_for_other_levels():
+    """It would have an answer where the plugin has none, and a right conversion would count as failed."""
+    with pytest.raises(ValueError, match="do not fit"):
+        attention.deformable_attention(ones(2, 24, 2, 4), SIDES[:1], np.array([0]), *POINTS)

@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from converters.testing import NodeCase, check_declines, check_plugin
+from converters import convert
+from converters.testing import NodeCase, Weight, check_declines, check_plugin
 from converters.verification import verify
 from tests.converters.packs.vendor_nodes import (
     Nodes,
@@ -191,3 +192,12 @@ def test_generated_inputs_make_a_lone_count_vary(batch, dynamic):
     attrs = {"topK": 8, "keepTopK": 4, "scoreThreshold": 0.1, "iouThreshold": 0.5}
     case = NodeCase("BatchedNMS_TRT", [ones(batch, 12, 1, 4), ones(batch, 12, 3)], attrs, 1, domain="")
     check_generated_inputs(case, dynamic=dynamic)
+
+
+def test_generated_boxes_are_as_many_as_the_constant_anchors():
+    anchors = Weight(np.linspace(0.1, 0.9, 40, dtype=np.float32).reshape(1, 10, 4))
+    inputs = [ones(1, 10, 4), ones(1, 10, 3), anchors]
+    model = NodeCase("EfficientNMS_TRT", inputs, {"box_coding": 1}, 4, domain="TRT").model()
+    for port in model.graph.input:
+        port.type.tensor_type.shape.dim[1].dim_param = "boxes"
+    assert verify(model, convert(model)).status == "passed"
