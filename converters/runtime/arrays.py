@@ -16,8 +16,9 @@ from google.protobuf.message import DecodeError
 from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, TypeProto, ValueInfoProto, numpy_helper
 
 from converters.model import Model
-from converters.runtime.fitting import cast, check_names, check_shape, declared_dtype, is_float, required_inputs
+from converters.runtime.fitting import cast, check_names, check_shape, declared_dtype, required_inputs
 from custom_op.errors import InputError, OnnxPluginError
+from onnx_plugin.builder.facts import is_float
 
 _UNREADABLE = (
     *(OSError, EOFError, ValueError, TypeError, KeyError, RuntimeError, MemoryError, SyntaxError, OverflowError),

@@ -9,6 +9,7 @@ from onnx import GraphProto, TypeProto, ValueInfoProto, helper
 
 from converters.model import initializer_names
 from custom_op.errors import InputError
+from onnx_plugin.builder.facts import is_float
 
 
 def required_inputs(graph: GraphProto) -> list[ValueInfoProto]:
@@ -73,10 +74,6 @@ def cast(name: str, array: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
     if lost.any():
         raise InputError(f"{refusal}, which cannot hold its value {array[lost].flat[0]}")
     return result
-
-
-def is_float(dtype: np.dtype[Any]) -> bool:
-    return "float" in dtype.name
 
 
 def _lost(before: np.ndarray, after: np.ndarray) -> Any:

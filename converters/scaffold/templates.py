@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from converters.conversion.report import Finding
-from converters.runtime.fitting import is_float
 from converters.scaffold.literals import MOST_ELEMENTS, source_of
 from converters.scaffold.sightings import Input, Sighting
 from custom_op.stored import DOMAIN
+from onnx_plugin.builder.facts import is_float
 from onnx_plugin.origins import STANDARD_DOMAIN, split_origin
 
 _MOST_CASES = 3

@@ -8,12 +8,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from converters.runtime.fitting import is_float
 from converters.testing.cases import NodeCase, Weight
 from converters.testing.recipes import Kind, Recipe, expanded
 from converters.testing.signatures import Signature
 from converters.testing.strategies import random_array
 from custom_op.stored import DOMAIN
+from onnx_plugin.builder.facts import is_float
 from onnx_plugin.hints import Hints, bound_hint, call_hint
 
 _HINT_ROUNDS = 3

@@ -11,7 +11,6 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 from converters.catalog import Catalog, Plugins
 from converters.model import NEWEST_RUNNABLE, find_schema
-from converters.runtime.fitting import is_float
 from converters.testing.cases import NodeCase, Weight
 from custom_op._ir_types import AttrType
 from custom_op.dtypes import DataType
@@ -20,6 +19,7 @@ from custom_op.ir import Attribute, CanonicalOp, Port
 from custom_op.operators import find_op
 from custom_op.standard import standard_op
 from custom_op.stored import DOMAIN
+from onnx_plugin.builder.facts import is_float
 from onnx_plugin.builder.schemas import LOWEST_OPSET
 
 T = TypeVar("T")
