@@ -100,6 +100,9 @@ def verify(
             trials = _run_trials(runner, given or generator.trials(), len(given), report)
         except CannotGenerate as error:
             return _unverified(changes, f"{error}; give inputs with --inputs, or smaller sizes with --shape")
+        if _passes_so_far_by_a_user(runner, catalog) and (harder := generator.harder_trial()):
+            runner.run(harder, lambda index: None)
+            trials += _accepted([harder])
         report("Verifying the whole model", 0, 1)
         whole = Whole(new, changes, runner, bench)
         whole.check(trials)
@@ -156,6 +159,13 @@ def _wants_more(runner: Original, trials: int) -> bool:
         return False
     unreached = any(check.verdict is None and check.obstacle is None for check in checks)
     return unreached or bool(runner.trivial(trials))
+
+
+def _passes_so_far_by_a_user(runner: Original, catalog: Catalog) -> bool:
+    """The packs have their own tests at such inputs, so a model that needs only them is spared the time."""
+    judged = {check: check.verdict for check in runner.checks if check.verdict}
+    claims = (catalog.plugin(check.change.origin_type) for check in judged)
+    return not any(each.mismatch for each in judged.values()) and any(claim and not claim.builtin for claim in claims)
 
 
 def _unverified(changes: Changes, reason: str) -> Verification:

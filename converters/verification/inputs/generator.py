@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from converters.runtime.fitting import declared_dtype, declared_shape, required_
 from converters.verification.checks import Trial
 from converters.verification.inputs.draft import CannotGenerate, Draft, Peek
 from converters.verification.inputs.feeds import TracedFeed
-from converters.verification.inputs.guesses import FALLBACKS, FIRST, STYLES, Guess, Style
+from converters.verification.inputs.guesses import FALLBACKS, FIRST, LONG_SEQUENCE, STYLES, WITH_ZEROS, Guess, Style
 from converters.verification.inputs.sizes import Port, Sizes
 from converters.verification.inputs.standard import STANDARD_HINTS
 from converters.verification.inputs.tracing import Source, trace
@@ -56,13 +56,14 @@ class Generator:
         self._versions = opset_versions(scope.model.proto)
         self._ports: dict[str, Port] = {}
         self._readers: list[_Reader] = []
+        self._accepted: list[Guess] = []
         self._images = any("conv" in node.op_type.lower() for node in scope.nodes)
 
     def trials(self) -> Iterator[Trial]:
         """The caller runs each trial before it asks for the next."""
         self._ports = {value.name: _port(value) for value in required_inputs(self._scope.graph)}
         self._readers = list(self._find_readers(self._scope))
-        accepted: list[Guess] = []
+        accepted = self._accepted = []
         too_large: CannotGenerate | None = None
         made = 0
         for guess in (*FIRST, *FALLBACKS):
@@ -81,6 +82,16 @@ class Generator:
         for number, guess in zip(range(len(accepted), len(STYLES)), itertools.cycle(accepted)):
             yield self._trial(guess, number, seed=made + number)
 
+    def harder_trial(self) -> Trial | None:
+        """A trial with long sequences and exact zeros, in the manner of the first that the original accepted."""
+        if not self._accepted:
+            return None
+        guess = replace(self._accepted[0], sequence=LONG_SEQUENCE, decodes=False)
+        try:
+            return self._trial(guess, 0, seed=len(STYLES), style=WITH_ZEROS)
+        except CannotGenerate:
+            return None
+
     def _find_readers(self, scope: Scope) -> Iterator[_Reader]:
         for node in scope.nodes:
             if hint := self._hint_for(node):
@@ -96,9 +107,10 @@ class Generator:
             return STANDARD_HINTS.get(node.op_type)
         return bound_hint(self._catalog.hints(origin_type(node, self._versions)), "inputs")
 
-    def _trial(self, guess: Guess, number: int, seed: int) -> Trial:
+    def _trial(self, guess: Guess, number: int, seed: int, style: Style | None = None) -> Trial:
         sizes = Sizes(list(self._ports.values()), guess, self._shapes, self._images)
         draft = Draft(self._ports, sizes, guess, number, seed, self._peek)
+        draft.style = style or draft.style
         for _ in range(_MAX_ROUNDS):
             before = sizes.shapes()
             draft.start_round()

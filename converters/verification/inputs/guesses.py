@@ -26,6 +26,7 @@ class Style:
     spread: float
     padding: str
     mean: float = 0.0
+    zeros: bool = False  # which no normal draw ever gives
 
 
 def _all(size: int, rank: int, integers: tuple[int, int], *, padded: bool = True) -> Guess:
@@ -64,3 +65,6 @@ STYLES = (
     Style(0.3, "right", mean=-0.2),
     Style(1, "left"),
 )
+# One more trial for a plugin that is not a pack's: past a window or a table of 64, and with exact zeros.
+LONG_SEQUENCE = 70
+WITH_ZEROS = Style(1, "left", zeros=True)

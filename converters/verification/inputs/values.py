@@ -12,6 +12,7 @@ from converters.verification.inputs.sizes import Port
 from onnx_plugin.builder.facts import is_float
 
 _WORDS = np.array(["the", "cat", "Sat", "on a mat", "42", "über", "."], object)
+_ROOM_FOR_A_ZERO = 8  # a smaller input is likely a scale
 
 
 @dataclass(eq=False)
@@ -50,6 +51,8 @@ def _values(
             return rng.uniform(*wish.bounds, shape)
         limit = float(ml_dtypes.finfo(dtype).max)
         normal = rng.standard_normal(shape, np.float64 if dtype.itemsize > 4 else np.float32)
+        if style.zeros and math.prod(shape) >= _ROOM_FOR_A_ZERO:
+            normal.flat[rng.integers(normal.size)] = 0  # only one: two would be a tie, which may break either way
         return np.clip(normal * style.spread + style.mean, -limit, limit)
     limits = ml_dtypes.iinfo(dtype)
     # A narrow integer is a quantized value, and a wide one most likely an index or a count.

@@ -415,3 +415,18 @@ def test_progress_runs_to_its_end_and_the_dict_is_strict_json(check):
     assert len(calls) > 8
     assert all(0 <= done <= total for _, done, total in calls)
     assert calls[-1][1] == calls[-1][2]
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        (lambda op, x: op.Sign(x), "passed"),
+        (lambda op, x: op.Sign(op.Slice(x, [0], [64], [1])), "failed"),
+        (lambda op, x: (x > 0).to(np.float32) * 2 - 1, "failed"),
+    ],
+    ids=["right", "at most 64 tokens", "wrong at zero"],
+)
+def test_a_users_plugin_also_meets_long_sequences_and_zeros(check, body, status):
+    plant("Sign", body, "acme")
+    reference(source="Sign", domain="acme")(lambda x: np.sign(x))
+    assert check(parse("(float[b, s, 8] x) => (float[b, s, 8] y) { y = acme.Sign(x) }")).status == status
