@@ -57,6 +57,7 @@ class Evidence:
     variety: Variety = field(default_factory=Variety)
     mismatch: Mismatch | None = None
     values: Values | None = None  # the inputs that led to the mismatch
+    expected: Values | None = None  # and what the oracle made of them
 
 
 class Stuck(RunError):
@@ -160,7 +161,9 @@ class NodeCheck:
             if lacks_kernel(error) and not broke:
                 self.obstacle, self.lacks_oracle = f"its replacement cannot run here: {error}", False
             else:
-                self._fail(oracle, values, self.mismatch(f"its replacement fails to run: {error}", trial, oracle))
+                self._fail(
+                    oracle, values, expected, self.mismatch(f"its replacement fails to run: {error}", trial, oracle)
+                )
             return
         evidence = self.evidence.setdefault(oracle, Evidence())
         stated = ask_hints(self._bench.catalog, self.change, self.oracle, values, expected)
@@ -180,7 +183,7 @@ class NodeCheck:
             if difference.error:
                 evidence.inexact.add(name)
             if difference.problem:
-                self._fail(oracle, values, described(self.mismatch("", trial, oracle), name, difference))
+                self._fail(oracle, values, expected, described(self.mismatch("", trial, oracle), name, difference))
 
     def _note_shapes(self, values: Values) -> None:
         for name, value in values.items():
@@ -189,10 +192,10 @@ class NodeCheck:
                 pairs = zip(value.shape, seen, strict=False)
                 self.shapes[name] = [size if size == earlier else None for size, earlier in pairs]
 
-    def _fail(self, oracle: str, values: Values, mismatch: Mismatch) -> None:
+    def _fail(self, oracle: str, values: Values, expected: Values, mismatch: Mismatch) -> None:
         evidence = self.evidence.setdefault(oracle, Evidence())
         if evidence.mismatch is None:
-            evidence.mismatch, evidence.values = mismatch, values
+            evidence.mismatch, evidence.values, evidence.expected = mismatch, values, expected
 
 
 def described(mismatch: Mismatch, output: str, difference: Difference) -> Mismatch:

@@ -2,18 +2,19 @@
 
 import itertools
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from onnx import helper
+from onnx import GraphProto, helper, numpy_helper
 
 from converters.model import stage
 from converters.runtime.arrays import write_arrays
 from converters.runtime.crossing import element_type
 from converters.runtime.fitting import declared_shape
 from converters.verification.checks import NodeCheck
-from converters.verification.oracles import Values
+from converters.verification.oracles import RECORDED, Values
 
 
 def save_reproducer(stem: str | os.PathLike[str], check: NodeCheck, values: Values) -> tuple[Path, Path]:
@@ -29,15 +30,32 @@ def save_reproducer(stem: str | os.PathLike[str], check: NodeCheck, values: Valu
         elif port.name in types:
             port.type.CopyFrom(types[port.name])
     del graph.value_info[:]
-    paths = _claim(Path(stem))
+    feeds = {port.name: values[port.name] for port in graph.input}
+    record = (check.verdict and check.verdict.expected) if check.strongest == RECORDED else None
+    # Nothing else can run a node that a record judged, so its outputs go along, as a test_data_set folder.
+    record = record if record and all(isinstance(v, np.ndarray) for v in (feeds | record).values()) else None
+    paths = _claim(Path(stem), folder=bool(record))
     try:
-        write_arrays(paths[1], {port.name: values[port.name] for port in graph.input})
+        if record:
+            _write_test_data(paths[1], graph, feeds | record)
+        else:
+            write_arrays(paths[1], feeds)
         with stage(model, paths[0]) as staged:
             staged.commit()
     except BaseException:
-        paths[1].unlink(missing_ok=True)
+        if record:
+            shutil.rmtree(paths[1], ignore_errors=True)
+        else:
+            paths[1].unlink(missing_ok=True)
         raise
     return paths
+
+
+def _write_test_data(folder: Path, graph: GraphProto, arrays: Values) -> None:
+    for prefix, ports in (("input", graph.input), ("output", graph.output)):
+        for number, port in enumerate(ports):
+            tensor = numpy_helper.from_array(arrays[port.name], port.name)
+            (folder / f"{prefix}_{number}.pb").write_bytes(tensor.SerializeToString())
 
 
 def _shape(check: NodeCheck, name: str, value: np.ndarray) -> list[int | str | None]:
@@ -51,14 +69,17 @@ def _shape(check: NodeCheck, name: str, value: np.ndarray) -> list[int | str | N
     return list(seen) if len(seen) == value.ndim else [None] * value.ndim
 
 
-def _claim(stem: Path) -> tuple[Path, Path]:
-    """Creating the inputs' file reserves the pair of names."""
+def _claim(stem: Path, folder: bool) -> tuple[Path, Path]:
+    """Creating the inputs' file or folder reserves the pair of names."""
     stem.parent.mkdir(parents=True, exist_ok=True)
     for count in itertools.count():
         name = f"{stem.name}.{count}" if count else stem.name
-        model, inputs = stem.with_name(f"{name}.onnx"), stem.with_name(f"{name}.npz")
+        model, inputs = stem.with_name(f"{name}.onnx"), stem.with_name(f"{name}.{'data' if folder else 'npz'}")
         if not os.path.lexists(model):
             with suppress(FileExistsError):
-                inputs.touch(exist_ok=False)
+                if folder:
+                    inputs.mkdir()
+                else:
+                    inputs.touch(exist_ok=False)
                 break
     return model, inputs

@@ -430,3 +430,11 @@ def test_a_users_plugin_also_meets_long_sequences_and_zeros(check, body, status)
     plant("Sign", body, "acme")
     reference(source="Sign", domain="acme")(lambda x: np.sign(x))
     assert check(parse("(float[b, s, 8] x) => (float[b, s, 8] y) { y = acme.Sign(x) }")).status == status
+
+
+def test_the_reproducer_of_a_node_judged_by_a_record_brings_the_record_along(check, runtime, tmp_path):
+    twice(factor=3.0, oracle=False)
+    folder = record(tmp_path, input=VALUES["x"], output=VALUES["x"] * 2)
+    first = check(parse(f"{X} {{ y = acme.Twice(x) }}"), inputs=folder, reproducer=tmp_path / "bad").first_mismatch
+    again = verify(first.reproducer, convert(first.reproducer), inputs=first.reproducer_inputs, runtime=runtime)
+    assert (again.status, again.oracle, again.first_mismatch.error) == ("failed", "recorded", first.error)
