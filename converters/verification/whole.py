@@ -1,29 +1,30 @@
 """The converted model as a whole: its interface, and its outputs against the original's or the recorded ones."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from onnx import NodeProto
 
-from converters.model import Model, opset_versions, walk_nodes
+from converters.model import Model, opset_versions, subgraphs, walk_nodes
 from converters.runtime import Executor, Kernel, Runnable
 from converters.runtime.crossing import spell_type
 from converters.runtime.fitting import declared_dtype, required_inputs
 from converters.verification.changes import Changes, Kind
 from converters.verification.checks import Evidence, NodeCheck, Trial, described, lacks_kernel
 from converters.verification.drift import Drift, is_random
-from converters.verification.noise import MARGIN, measure_jitter
+from converters.verification.noise import MARGIN, Shake, measure_jitter
 from converters.verification.oracles import ONNXRUNTIME, RECORDED, REFERENCE, Bench, Values
 from converters.verification.original import Original
 from converters.verification.scope import ancestors
-from converters.verification.tolerances import Allowance, Difference, arrays_in, coarsest, compare, worst
+from converters.verification.tolerances import Allowance, Difference, Precision, arrays_in, coarsest, compare, worst
 from converters.verification.variety import Variety
 from converters.verification.verdict import EndToEnd, Mismatch, listed
-from custom_op.errors import OnnxPluginError
+from custom_op.errors import OnnxPluginError, RunError
 from onnx_plugin.builder.facts import is_float
 
 _TRIALS_OF_LARGE = 2  # every node of a large model has been through all trials by itself
+_ROOM_PER_NODE = 4  # in node tolerances: a record may come from other hardware
 
 
 def interface_fault(original: Model, converted: Model) -> str | None:
@@ -77,8 +78,10 @@ class Whole:
             dtypes = [each.dtype for each in arrays_in(actual.values())]
             precision = coarsest([*dtypes, *drift.dtypes, *(dtype for check in checks for dtype in check.dtypes)])
             allowance = Allowance(precision.model).overridden(self.bench.rtol, self.bench.atol)
-            if trial.recorded and not random and self._against_record(trial, actual, allowance, unjudged):
-                continue
+            if trial.recorded and not random:
+                tight = self._record_allowance(trial, actual, allowance, precision)
+                if self._against_record(trial, actual, tight, unjudged):
+                    continue
             if trial.expected is not None:
                 self._against_original(trial, trial.expected, actual, allowance, unjudged)
 
@@ -127,6 +130,32 @@ class Whole:
     def _is_noise(self, trial: Trial, expected: Values, found: dict[str, Difference], wrong: list[str]) -> bool:
         noise = measure_jitter(partial(self.original.run_shaken, trial), {name: expected[name] for name in wrong})
         return all(found[name].error <= 2 * MARGIN * noise[name].max() for name in wrong)
+
+    def _record_allowance(self, trial: Trial, actual: Values, allowance: Allowance, precision: Precision) -> Allowance:
+        """Where the record is all that judges a node, a shallow model does not get the room of a deep one."""
+        nodes = self.changes.before.nodes
+        upstream = ancestors(nodes, trial.recorded)
+        path = [node for node in nodes if not upstream.isdisjoint(node.output)]
+        rtol = _ROOM_PER_NODE * precision.node * len(path)
+        unproven = any(check.verdict is None and check.change.compared for check in trial.oracles)
+        if (
+            not unproven
+            or self.bench.rtol is not None
+            or rtol >= allowance.rtol
+            or any(any(True for _ in subgraphs(n)) for n in path)
+        ):
+            return allowance
+        tight = replace(allowance, rtol=rtol)
+        found = {name: compare(value, actual[name], tight) for name, value in trial.recorded.items()}
+        wrong = {name: actual[name] for name, difference in found.items() if difference.problem}
+        noise = measure_jitter(partial(self._run_shaken, trial), wrong) if wrong else {}
+        return tight if any(found[name].error > 2 * MARGIN * noise[name].max() for name in wrong) else allowance
+
+    def _run_shaken(self, trial: Trial, shake: Shake) -> Values:
+        """Run by a copy, which keeps a failure on these inputs out of the verdict."""
+        if results := replace(self)._run([Trial(shake(trial.feeds), trial.description)]):
+            return results[0]
+        raise RunError("the converted model refuses the moved inputs")
 
     def _against_record(self, trial: Trial, actual: Values, allowance: Allowance, unjudged: str | None) -> bool:
         """False if the record has no say, since onnxruntime ran every node."""

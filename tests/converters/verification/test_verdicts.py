@@ -438,3 +438,11 @@ def test_the_reproducer_of_a_node_judged_by_a_record_brings_the_record_along(che
     first = check(parse(f"{X} {{ y = acme.Twice(x) }}"), inputs=folder, reproducer=tmp_path / "bad").first_mismatch
     again = verify(first.reproducer, convert(first.reproducer), inputs=first.reproducer_inputs, runtime=runtime)
     assert (again.status, again.oracle, again.first_mismatch.error) == ("failed", "recorded", first.error)
+
+
+@pytest.mark.parametrize(("factor", "status"), [(2.0, "passed"), (2.0002, "failed")])
+def test_a_record_judges_a_shallow_model_closely(check, tmp_path, factor, status):
+    twice(factor, oracle=False)
+    folder = record(tmp_path, input=VALUES["x"], output=VALUES["x"] * 2)
+    found = check(parse(f"{X} {{ a = Neg(x)  b = acme.Twice(a)  y = Neg(b) }}"), inputs=folder)
+    assert (found.status, found.oracle) == (status, "recorded")
