@@ -10,6 +10,7 @@ from converters.verification.noise import MARGIN, Run, measure_jitter, measure_r
 from converters.verification.oracles import Bench, Values
 from converters.verification.statements import Statements
 from converters.verification.tolerances import (
+    PRECISIONS,
     Allowance,
     Difference,
     Precision,
@@ -25,6 +26,7 @@ from onnx_plugin.builder.facts import is_float
 _CANCELLATION, _CANCELLING_TERMS = 0.1, (1.0, 8.0)
 _NOISY = "on these inputs, rounding alone moves the result that far"
 _TELLING = 0.02  # a tolerance above this part of the magnitude could hide a fault
+_CALM_MARGIN = 2
 
 
 @dataclass
@@ -58,7 +60,8 @@ class Call:
                 found = self._compare(name, replace(allowance, atol=allowance.atol + slack))
                 if found.problem and found.relative < precision.model:
                     # A long sum rounds more than the oracle's, but a short cut through float16 must not get by.
-                    own = MARGIN * measure_roughness(replacement, {name: self.actual[name]})[name]
+                    own = measure_roughness(replacement, {name: self.actual[name]})[name]
+                    own = own * _margin(own, found.magnitude, precision)
                     slack = np.maximum(slack, np.minimum(own, precision.model / 2 * found.magnitude))
                     found = self._compare(name, replace(allowance, atol=allowance.atol + slack))
                 found = found if found.problem or found.excuse else replace(found, excuse=_NOISY)
@@ -81,9 +84,11 @@ class Call:
         terms = float(np.clip(given, *_CANCELLING_TERMS)) if given else 0.0
         ceiling = precision.ceiling * max([terms, *map(largest, arrays_in(settled.values()))])
         moved = np.where(self.stated.defined.get(name, True), jitter, 0)
-        anywhere = np.clip(MARGIN * np.maximum(moved.max(), roughness), precision.node * _CANCELLATION * terms, ceiling)
+        noise = np.maximum(moved.max(), roughness)
+        margin = _margin(noise, max(map(largest, arrays_in(settled.values())), default=0.0), precision)
+        anywhere = np.clip(margin * noise, precision.node * _CANCELLATION * terms, ceiling)
         # One element that jumps, as at a tie, must not excuse all the others. It does excuse its own row.
-        return np.maximum(anywhere, MARGIN * (moved.max(-1, keepdims=True) if moved.ndim else moved))
+        return np.maximum(anywhere, margin * (moved.max(-1, keepdims=True) if moved.ndim else moved))
 
     def _step(self, name: str, inputs: list[np.ndarray]) -> Any:
         """A narrow output is a quantized one if a float, such as a scale, goes into it."""
@@ -92,3 +97,9 @@ class Call:
             return None
         small = (self.change.before.small_array(each) for each in self.change.node.input)
         return step if any(each is not None and is_float(each.dtype) for each in (*inputs, *small)) else None
+
+
+def _margin(noise: Any, magnitude: float, precision: Precision) -> int:
+    """In 16 bits, eight times the noise of a single rounding is 1% or more, and would pass a wrong formula."""
+    narrow = precision.node > PRECISIONS["float32"].node
+    return _CALM_MARGIN if narrow and np.max(noise, initial=0) <= precision.node * magnitude else MARGIN

@@ -138,12 +138,7 @@ class Whole:
         path = [node for node in nodes if not upstream.isdisjoint(node.output)]
         rtol = _ROOM_PER_NODE * precision.node * len(path)
         unproven = any(check.verdict is None and check.change.compared for check in trial.oracles)
-        if (
-            not unproven
-            or self.bench.rtol is not None
-            or rtol >= allowance.rtol
-            or any(any(True for _ in subgraphs(n)) for n in path)
-        ):
+        if not unproven or self.bench.rtol is not None or rtol >= allowance.rtol or any(map(subgraphs, path)):
             return allowance
         tight = replace(allowance, rtol=rtol)
         found = {name: compare(value, actual[name], tight) for name, value in trial.recorded.items()}

@@ -446,3 +446,17 @@ def test_a_record_judges_a_shallow_model_closely(check, tmp_path, factor, status
     folder = record(tmp_path, input=VALUES["x"], output=VALUES["x"] * 2)
     found = check(parse(f"{X} {{ a = Neg(x)  b = acme.Twice(a)  y = Neg(b) }}"), inputs=folder)
     assert (found.status, found.oracle) == (status, "recorded")
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        (lambda op, x: x * 0.5 * (op.Erf(x * 0.5**0.5) + 1), "passed"),
+        (lambda op, x: x * op.Sigmoid(x * 1.702), "failed"),
+        (lambda op, x: op.Gelu(x) * 1.01, "failed"),
+    ],
+    ids=["right", "sigmoid for erf", "1% too large"],
+)
+def test_plain_rounding_in_float16_excuses_no_wrong_formula(check, body, status):
+    plant("Gelu", body)
+    assert check(parse("(float16[b, s, 16] x) => (float16[b, s, 16] y) { y = com.microsoft.Gelu(x) }")).status == status
