@@ -97,8 +97,11 @@ class Scope:
             self.known[name] = facts
         self.known[""] = None
 
-    def contradiction(self, name: str, facts: Facts) -> str | None:
-        """Compare a replacement's output with its declaration. Another dtype raises; another shape is described."""
+    def contradiction(self, name: str, facts: Facts, layout_counts: bool) -> str | None:
+        """Compare a replacement's output with its declaration. Another dtype raises; another shape is described.
+
+        With `layout_counts` so does another rank, unless axes of size 1 explain it or the declaration is a bare `[]`.
+        """
         stated = self.stated(name)
         if stated.dtype is not None and facts.dtype is not None and stated.dtype != facts.dtype:
             raise BindingError(f"output {name!r} comes out as {facts.dtype}, but the model declares {stated.dtype}")
