@@ -41,6 +41,7 @@ class Replacer:
         self._matcher, self._survey, self._report, self._load = matcher, survey, report, load
         self._highest = report.opset if is_pinned else NEWEST_RUNNABLE
         self._find_op = functools.cache(lambda op_type: find_op(op_type, matcher.catalog.registry))
+        self._has_reference = functools.cache(lambda origin: matcher.catalog.reference(origin) is not None)
         self._targets: dict[str, Target] = {}
         self._findings: dict[tuple[str, str], Finding] = {}
         self._built: dict[Hashable, tuple[Graph, list[str]]] = {}
@@ -63,7 +64,9 @@ class Replacer:
                 built = binding.replacement(self._target(match)), binding.warnings
                 if likeness is not None:
                     self._built[likeness] = built
-            remarks = built[1] + self._splice(built[0], node, site.used_outputs, scope)
+            # A reference shares its plugin's reading of the op, so only the model can show that reading to be wrong.
+            layout_counts = self._has_reference(origin)
+            remarks = built[1] + self._splice(built[0], node, site.used_outputs, scope, layout_counts)
         except NeedsOpset as need:
             if need.opset <= self._highest:
                 raise NeedsOpset(need.opset, f"{origin}: {need.why} needs it") from None
@@ -180,7 +183,9 @@ class Replacer:
             )
         return self._targets[origin]
 
-    def _splice(self, graph: Graph, node: NodeProto, wanted: Sequence[bool], scope: Scope) -> list[str]:
+    def _splice(
+        self, graph: Graph, node: NodeProto, wanted: Sequence[bool], scope: Scope, layout_counts: bool = False
+    ) -> list[str]:
         """Put the graph in the node's place. Returns where it contradicts the declared shapes."""
         names = [name if is_wanted else "" for name, is_wanted in zip(node.output[:], wanted, strict=True)]
         results = {
@@ -188,7 +193,9 @@ class Replacer:
             for name, each in zip(names, graph_outputs(graph), strict=False)
             if name and each is not None
         }
-        remarks = [remark for name, facts in results.items() if (remark := scope.contradiction(name, facts))]
+        remarks = [
+            remark for name, facts in results.items() if (remark := scope.contradiction(name, facts, layout_counts))
+        ]
         if results:
             scope.nodes += write_graph(graph, names, node, scope)
         scope.is_changed = True

@@ -22,6 +22,7 @@ from onnx_plugin.builder.facts import (
 )
 from onnx_plugin.builder.inference import rank_only
 from onnx_plugin.builder.values import Value
+from onnx_plugin.declining import Decline
 from onnx_plugin.node import TensorReader
 
 
@@ -107,6 +108,12 @@ class Scope:
             raise BindingError(f"output {name!r} comes out as {facts.dtype}, but the model declares {stated.dtype}")
         if stated.shape is None or facts.shape is None or not _disagree(stated.shape, facts.shape):
             return None
+        declared, found = (sum(size != 1 for size in shape) for shape in (stated.shape, facts.shape))
+        if layout_counts and stated.shape and len(stated.shape) != len(facts.shape) and declared != found:
+            raise Decline(
+                f"it gives {name!r} the shape {list(facts.shape)}, but the model was built on {list(stated.shape)}; "
+                "write a plugin for that layout, or correct the declaration"
+            )
         return f"gives {name!r} the shape {list(facts.shape)}, but the model declared {list(stated.shape)}"
 
     def forget(self, name: str) -> None:

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 from converters import OnnxPluginError, convert
 from converters.testing import isolated_registry  # noqa: F401
-from onnx_plugin import Decline, decomposition
+from onnx_plugin import Decline, decomposition, reference
 from tests.models import assert_same, converted, op_types, parse, random_feeds, run
 
 pytestmark = pytest.mark.usefixtures("isolated_registry")
@@ -177,6 +177,13 @@ def test_declarations_that_a_vendor_op_hid_are_corrected():
     model.graph.initializer.append(numpy_helper.from_array(np.ones(4, np.float32), "b"))
     assert [dim.dim_value for dim in converted(model).graph.output[0].type.tensor_type.shape.dim] == [2, 4]
     assert "declared [4, 2]" in convert(model).report.warnings[0]
+
+
+def test_another_layout_than_the_declared_one_blocks_where_only_a_reference_could_judge():
+    decomposition(source="Heads", domain="acme")(lambda op, x: op.Flatten(x, axis=2))
+    reference(source="Heads", domain="acme")(lambda x: x.reshape(6, 4))
+    with pytest.raises(OnnxPluginError, match=r"shape \[6, 4\], but the model was built on \[2, 3, 4\]"):
+        convert(parse("(float[2,3,4] x) => (float[2,3,4] y) { y = acme.Heads(x) }"))
 
 
 def test_sizes_that_a_loop_keeps_stay_static():
