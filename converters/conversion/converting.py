@@ -47,6 +47,8 @@ class Result:
     converted: Model
     catalog: Catalog
     nodes: list[ConvertedNode]
+    halfway: tuple[Model, list[ConvertedNode]] | None = None
+    """With `portable`: the model that still has its custom ops, and what became of those."""
 
     @functools.cached_property
     def model(self) -> ModelProto:
@@ -108,6 +110,7 @@ class _Conversion:
         sort_nodes(original)
         self._check_pin(original)
         proto, report, nodes, after = self._convert(original, only_custom=False)
+        halfway = None
         for passes in range(_MOST_PORTABLE_PASSES + 1):
             if not portable or not self._custom_ops_left(after):
                 break
@@ -115,13 +118,15 @@ class _Conversion:
                 raise PluginError(
                     f"the standard forms of {', '.join(self._custom_ops_left(after))} keep emitting custom ops"
                 )
-            proto, further, _, after = self._convert(proto, only_custom=True)
+            before = replace(self.source, proto=proto)
+            proto, further, forms, after = self._convert(proto, only_custom=True)
+            halfway = halfway or (before, forms)
             _add_further(report, further)
         add_remarks(report, original, after, self.catalog, self.keep)
         report.op_counts["after"] = after.op_counts()
         if proto is not original:
             check_result(original, proto, after, report)
-        return Result(report, replace(self.source, proto=proto), self.catalog, nodes)
+        return Result(report, replace(self.source, proto=proto), self.catalog, nodes, halfway)
 
     def _check_pin(self, proto: ModelProto) -> None:
         own = opset_versions(proto)[""]

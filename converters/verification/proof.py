@@ -109,6 +109,14 @@ def verify(
         report("Verifying the whole model", 1, 1)
         verification = conclude(runner, whole, trials)
         verification.notes[:0] = notes + generator.notes
+        if verification.status != "passed" and conversion and conversion.halfway:
+            # A wrong standard form shows against its op's kernel, even where the source op has no oracle.
+            halfway, forms = conversion.halfway
+            second = Result(conversion.report, new, catalog, forms)
+            options: dict[str, Any] = {"inputs": inputs, "shapes": shapes, "rtol": rtol, "atol": atol}
+            further = verify(halfway, second, reproducer=reproducer, progress=progress, runtime=runtime, **options)
+            if further.status == "failed":
+                return further
         if reproducer is not None:
             _reproduce(verification, runner, reproducer)
         return verification
