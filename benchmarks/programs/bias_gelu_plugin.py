@@ -17,15 +17,23 @@ def infer(x: TensorDesc, bias: TensorDesc) -> TensorDesc:
 
 @numpy_kernel(op_type="NumpyBiasGelu")
 def bias_gelu(x, bias):
-    x = x + bias
+    """In place where it can be, since a fresh array costs more than the arithmetic. `x` is the kernel's own copy."""
+    x += bias
     size = np.abs(x)
-    t = 1 / (1 + P / 2**0.5 * size)
-    tail = np.exp(-0.5 * x * x)
-    series = np.zeros_like(t)
-    for coefficient in COEFFICIENTS:
+    t = size * (P / 2**0.5)
+    t += 1
+    np.reciprocal(t, out=t)
+    series = t * (COEFFICIENTS[0] / 2)
+    for coefficient in COEFFICIENTS[1:]:
         series += coefficient / 2
         series *= t
-    return np.maximum(x, 0) - size * series * tail
+    series *= size
+    size *= size
+    size *= -0.5
+    series *= np.exp(size, out=size)
+    np.maximum(x, 0, out=x)
+    x -= series
+    return x
 
 
 plugin = onnx_plugin(source="BiasGelu", domain="com.microsoft", opsets=[1], target="NumpyBiasGelu")

@@ -11,6 +11,7 @@ from converters.model.weights import Span
 Progress = Callable[[str, int, int], None]
 
 _CHUNK = 16 << 20
+_CHUNKS_IN_FLIGHT = 8
 _BUFFER = 1 << 20
 
 
@@ -66,7 +67,9 @@ class _Writer:
         if self._done - self._flushed >= _CHUNK:
             if hasattr(os, "posix_fadvise"):
                 # This starts the disk on what is written so far, so that the final sync has little left to wait for.
+                # Reaching back drops the pages that are on disk by now, and the next chunks reuse them.
+                start = max(0, self._flushed - _CHUNKS_IN_FLIGHT * _CHUNK)
                 with suppress(OSError):
-                    os.posix_fadvise(self._file.fileno(), self._flushed, _CHUNK, os.POSIX_FADV_DONTNEED)
+                    os.posix_fadvise(self._file.fileno(), start, self._flushed + _CHUNK - start, os.POSIX_FADV_DONTNEED)
             self._flushed += _CHUNK
             self.report()

@@ -112,8 +112,9 @@ def _residual_sum(op: Builder, x: Value, skip: Value, bias: Value | None) -> Val
         if isinstance(rows, int) and rows > 1 and batch != rows:
             # The kernel cycles through a skip of another batch size.
             skip = op.Gather(skip, op.Range(0, x.dim(0), 1) % rows)
-    total = x.to(np.float32) + skip.to(np.float32)
-    return total if bias is None else total + widen(bias)
+    # The bias goes first, as in the exported models, which is the pattern that runtimes know how to fuse.
+    biased = x.to(np.float32) if bias is None else x.to(np.float32) + widen(bias)
+    return biased + skip.to(np.float32)
 
 
 @decomposition(source="SkipLayerNormalization", domain=ANY_DOMAIN)

@@ -36,13 +36,13 @@ def attention(
     _decline_gpu_forms(do_rotary, past_present_share_buffer)
     if len(set(qkv_hidden_sizes)) > 1 and (past is not None or any(op.used_outputs[1:])):
         raise Decline("past and present stack K and V in one tensor, but qkv_hidden_sizes gives them different sizes")
-    projected = widen(x) @ widen(weights)
+    # The weights are split, not their product: a runtime does that once, when it loads the model.
+    projected = [widen(x) @ part for part in _thirds(op, widen(weights), qkv_hidden_sizes)]
     if bias is not None:
-        projected = projected + widen(bias)
+        projected = [y + part for y, part in zip(projected, _thirds(op, widen(bias), qkv_hidden_sizes), strict=True)]
     outputs = _self_attention(
         op,
         projected,
-        qkv_hidden_sizes,
         num_heads,
         past,
         mask_index,
@@ -81,7 +81,7 @@ def quantized_attention(
     product = op.MatMulInteger(x, weights, x_zero_point, weight_zero_point).to(np.float32)
     projected = product * (widen(x_scale) * widen(weight_scale)) + widen(bias)
     outputs = _self_attention(
-        op, projected, (), num_heads, past, mask_index, None, unidirectional, scale, mask_filter_value
+        op, _thirds(op, projected, ()), num_heads, past, mask_index, None, unidirectional, scale, mask_filter_value
     )
     return cast_outputs(outputs, bias)
 
@@ -93,10 +93,14 @@ def _decline_gpu_forms(do_rotary: int, past_present_share_buffer: int) -> None:
         raise Decline("the CPU kernel does not apply past_present_share_buffer; export without buffer sharing")
 
 
+def _thirds(op: Builder, x: Value, sizes: Sequence[int]) -> Sequence[Value]:
+    """The parts of the last axis that belong to Q, K and V."""
+    return op.Split(x, sizes or (x.dim(-1) // 3,) * 3, axis=-1, outputs=3)
+
+
 def _self_attention(
     op: Builder,
-    projected: Value,
-    sizes: Sequence[int],
+    parts: Sequence[Value],
     heads: int,
     past: Value | None,
     mask: Value | None,
@@ -105,8 +109,7 @@ def _self_attention(
     scale: float,
     mask_filter_value: float,
 ) -> tuple[Value, Value | None]:
-    """Attention on Q, K and V side by side. The past and the present stack K and V as (2, B, N, length, H)."""
-    parts = op.Split(projected, sizes or (projected.dim(2) // 3,) * 3, axis=2, outputs=3)
+    """Attention on the projected Q, K and V. The past and the present stack K and V as (2, B, N, length, H)."""
     q, k, v = (split_heads(op, part, heads) for part in parts)
     if past is not None:
         k, v = (op.Concat(widen(op.Gather(past, i)), new, axis=2) for i, new in enumerate((k, v)))
