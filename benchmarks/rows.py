@@ -139,7 +139,7 @@ def _minilm() -> Path:
 
 
 def _latency_ratio(bench: Bench, converted: Path, *plugins: Path) -> float:
-    runs = max(3, round(60 * bench.scale))
+    runs = max(3, round(100 * bench.scale))
     fused, ours = json.loads(bench.run(program("latency", runs, _minilm(), converted, *plugins)))
     for label, (wall, cpu) in (("converted, one run", ours), ("fused, one run", fused)):
         print(f"  {label:<40}{wall * 1e3:8.1f} ms wall{cpu * 1e3:7.1f} ms CPU")

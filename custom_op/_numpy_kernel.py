@@ -33,7 +33,7 @@ def numpy_kernel(*, op_type: str) -> Callable[[F], F]:
             result = function(*inputs, **{name: _arrays(value) for name, value in attrs.items()})
             for index, output in enumerate(_flat(result)):
                 if output is not None:
-                    _store(index, np.asarray(output))
+                    _store(index, np.asarray(output), list(_flat(ports)))
 
         members = {"execute": execute, "__module__": function.__module__, "__numpy_kernel__": staticmethod(function)}
         cls = register(type(function.__name__, (), members))
@@ -69,6 +69,12 @@ def _flat(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _store(index: int, array: np.ndarray) -> None:
+def _store(index: int, array: np.ndarray, ports: Sequence[Tensor | None]) -> None:
+    """The result is copied, since the function may reuse its buffer; but an input that it changed in place is ours."""
+    for position, tensor in enumerate(each for each in ports if each is not None):
+        given = tensor.numpy()
+        if given.dtype == array.dtype and given.__array_interface__ == array.__array_interface__:
+            get_execute_ctx().make_output_ref_input(index, position)
+            return
     shape, data_type = StorageShape(array.shape), DataType.from_numpy(array.dtype)
     get_execute_ctx().malloc_output_tensor(index, shape, StorageFormat(), data_type).numpy()[...] = array

@@ -1,5 +1,6 @@
 """A custom op as the engine uses it: canonical IR, inference and kernel, found by name."""
 
+import pickle
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -51,6 +52,7 @@ class CustomOp:
         self._rule_ir = ir if rule is None or ir.origin != "header" else rule.canonical()
         self._kernel = kernel
         self._instance: object = None
+        self._answers: dict[str, tuple[bytes, list[TensorType]]] = {}
         self._lock = threading.Lock()
         self._ir_meta = {
             "op_type": ir.op_type,
@@ -104,8 +106,9 @@ class CustomOp:
         if not all(isinstance(array, np.ndarray | np.generic | None) for array in inputs):
             raise BindingError(f"{op_type} takes only tensors, not sequences or maps")
         types = [None if array is None else TensorType(_dtype_of(array), array.shape) for array in inputs]
-        expected = self.infer(types, attrs, layout, constant=inputs.__getitem__, node_name=node_name)
-        outputs = self._execute(self._kernel, inputs, self.ir.bind_attrs(attrs), layout)
+        bound = self.ir.bind_attrs(attrs)
+        expected = self._expected(inputs, types, bound, layout, node_name)
+        outputs = self._execute(self._kernel, inputs, bound, layout)
         checked = []
         for (port, index), output, wanted in zip(
             slots(self.ir.outputs, layout.outputs), outputs, expected, strict=True
@@ -124,6 +127,29 @@ class CustomOp:
                 )
             checked.append(output)
         return checked
+
+    def _expected(
+        self,
+        inputs: Sequence[np.ndarray | None],
+        types: Sequence[TensorType | None],
+        attrs: Mapping[str, Any],
+        layout: Layout,
+        node_name: str,
+    ) -> list[TensorType]:
+        """Inference for a run. A node's last answer stands while its types do, unless the rule read a value."""
+        question = pickle.dumps((types, attrs, layout))
+        if (known := self._answers.get(node_name)) is not None and known[0] == question:
+            return known[1]
+        read: list[int] = []
+
+        def constant(index: int) -> np.ndarray | None:
+            read.append(index)
+            return inputs[index]
+
+        expected = self.infer(types, attrs, layout, constant=constant, node_name=node_name)
+        if not read:
+            self._answers[node_name] = question, expected
+        return expected
 
     def _execute(
         self, kernel: OpImplDescriptor, inputs: Sequence[np.ndarray | None], attrs: Mapping[str, Any], layout: Layout

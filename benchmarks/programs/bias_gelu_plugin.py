@@ -8,6 +8,7 @@ from onnx_plugin import OnnxNode, Operator, onnx_plugin
 # numpy has no erf. Abramowitz and Stegun's formula 7.1.26 is within 1.5e-7 of it.
 P = 0.3275911
 COEFFICIENTS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+BLOCK_ROWS = 32
 
 
 @register_op(op_type="NumpyBiasGelu")
@@ -17,7 +18,14 @@ def infer(x: TensorDesc, bias: TensorDesc) -> TensorDesc:
 
 @numpy_kernel(op_type="NumpyBiasGelu")
 def bias_gelu(x, bias):
-    """In place where it can be, since a fresh array costs more than the arithmetic. `x` is the kernel's own copy."""
+    """In place, in blocks that fit the processor's cache. `x` is the kernel's own copy."""
+    rows = x.reshape(-1, bias.size)
+    for start in range(0, len(rows), BLOCK_ROWS):
+        apply(rows[start : start + BLOCK_ROWS], bias)
+    return rows.reshape(x.shape)
+
+
+def apply(x, bias):
     x += bias
     size = np.abs(x)
     t = size * (P / 2**0.5)
@@ -31,9 +39,8 @@ def bias_gelu(x, bias):
     size *= size
     size *= -0.5
     series *= np.exp(size, out=size)
-    np.maximum(x, 0, out=x)
+    x *= x > 0
     x -= series
-    return x
 
 
 plugin = onnx_plugin(source="BiasGelu", domain="com.microsoft", opsets=[1], target="NumpyBiasGelu")

@@ -13,7 +13,7 @@ import onnxruntime
 
 from converters import Session
 
-BLOCKS = 3
+BLOCKS = 10
 
 runs, fused, converted, *plugins = sys.argv[1:]
 sessions = [
@@ -28,9 +28,9 @@ np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-4 * np.abs(expected
 times = [[], []]
 for _ in range(BLOCKS):
     for session, taken in zip(sessions, times, strict=True):
-        time.sleep(0.5)  # After a run, the other session's threads go on spinning for a while.
+        time.sleep(0.3)  # After a run, the other session's threads go on spinning for a while.
         session.run(None, feeds)
-        for _ in range(int(runs) // BLOCKS):
+        for _ in range(max(1, int(runs) // BLOCKS)):
             wall, cpu = time.perf_counter(), time.process_time()
             session.run(None, feeds)
             taken.append((time.perf_counter() - wall, time.process_time() - cpu))

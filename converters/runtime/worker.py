@@ -18,6 +18,7 @@ import onnxruntime
 _SILENT = 4
 _FIRST_PACKED_TYPE = 16
 _THREAD_BUDGET = 1024
+_ARENAS = 8
 
 
 class Host:
@@ -39,10 +40,10 @@ class Host:
             # The default order is depth first, which dequantizes every weight before the first product runs.
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        # Sessions take turns. An idle one must hold neither a core nor the memory of its last run.
+        # Sessions take turns. An idle one must not hold a core, and only a few the memory of their last run.
         options.add_session_config_entry("session.intra_op.allow_spinning", str(int(self._spin)))
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.enable_cpu_mem_arena = False
+        options.enable_cpu_mem_arena = self._spin and len(self._sessions) < _ARENAS
         # Each has a thread per core, and hundreds may be open. A shared pool is no way out: it always spins.
         share = max(1, _THREAD_BUDGET // (len(self._sessions) + 1))
         options.intra_op_num_threads = share if share < (os.cpu_count() or 1) else 0
