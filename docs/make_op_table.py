@@ -15,7 +15,7 @@ INTRODUCTION = """# Supported ops
   never claimed.
 - **Oracle** is what verification compares a node with. `onnxruntime` is its CPU kernel, and `kernel` a custom op's own.
   `reference` is numpy code written from the vendor's documentation and source, which is not the vendor's runtime; the
-  brackets name the vendor's code that `make test-vendor` checks it against.
+  brackets name the vendor's code that our tests check it against.
 - **Opset** is the lowest output opset. A form that needs a higher one raises it.
 - **Declines** lists the forms that are refused. So is any attribute or input that a plugin does not know.
 """

@@ -17,6 +17,13 @@ PUBLIC = {
     "converters": "OnnxPluginError Session convert verify",
     "converters.testing": "NodeCase Weight broadcastable_shapes check_custom_op check_declines check_plugin "
     "isolated_registry nodes shapes tensors",
+    "custom_op": "AnnotatedArgsContext AnnotatedKernelArgs AnnotatedKernelLaunchInfo BaseCustomOp CompilePlatformInfo "
+    "DataType EagerExecuteOp EagerOpExecutionContext ExpandDimsType Format HostCpuOpExecutionContext InferMetaContext "
+    "OpBackend OpCompileContext Placement RuntimeAttrs Shape StorageFormat StorageShape Tensor TensorDesc "
+    "TensorPlacement WorkspaceAddr clear_registered_op_impls get_compile_ctx get_compile_platform_info "
+    "get_declare_launch_args_ctx get_execute_ctx get_infer_ctx get_registered_op_impl_by_descriptor_key "
+    "get_registered_op_impl_dicts get_registered_op_impls numpy_kernel read_op_header register_kernel register_op "
+    "register_op_impl",
     "onnx_plugin": "Builder Decline Feed Graph GraphBuilder OnnxNode OnnxPlugin Operator Tolerance Value "
     "decomposition hints onnx_plugin reference refusal",
     "onnx_plugin.ge_compat": "install",

@@ -67,7 +67,7 @@ class Job:
         if time.monotonic() < self._next_line:
             return
         if not sys.stderr.isatty():
-            if 0 < done < total:
+            if total / 100 <= done < total:
                 self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
                 self.say(f"{label}: {100 * done // total}%")
             return
