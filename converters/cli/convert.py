@@ -1,6 +1,5 @@
 """`onnx-plugin convert`."""
 
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -49,17 +48,16 @@ def command(
     refuse_overwriting(page, "--report", model, output, *checks["inputs"], *plugins)
     refuse_overwriting(output, "-o", *checks["inputs"], *plugins)
     verification = Verification.skipped()
-    with ExitStack() as stack:
-        try:
-            result = convert(model, plugins=plugins, opset=opset, keep=keep, portable=portable, op_headers=op_headers)
-        except ConversionError as error:
-            job.json.update(error.report.to_dict())
-            job.warn(*error.report.warnings)
-            raise
-        job.json.update(result.report.to_dict())
-        job.say(*_summary(result.report))
-        job.warn(*result.report.warnings)
-        staged = stack.enter_context(stage(result.converted, output, job.progress))
+    try:
+        result = convert(model, plugins=plugins, opset=opset, keep=keep, portable=portable, op_headers=op_headers)
+    except ConversionError as error:
+        job.json.update(error.report.to_dict())
+        job.warn(*error.report.warnings)
+        raise
+    job.json.update(result.report.to_dict())
+    job.say(*_summary(result.report))
+    job.warn(*result.report.warnings)
+    with stage(result.converted, output, job.progress) as staged:
         if not no_verify:
             checks["inputs"] = list(checks["inputs"]) or None
             reproducer = Path(output).with_name(f"{Path(output).stem}.mismatch")

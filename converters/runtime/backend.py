@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from onnx import ModelProto, TensorProto, TypeProto, helper
 
 from converters.model import Weights, all_names
+from converters.model.weights import copy_of
 from converters.runtime.child import Child
 from converters.runtime.crossing import incoming, is_packed, outgoing, parse_type, spell_type
 from converters.runtime.escaping import escape_model, restore
@@ -139,8 +140,7 @@ class Runnable:
 
     def _with_float_outputs(self, proto: ModelProto) -> ModelProto:
         """float32 holds every value of every packed dtype."""
-        model = ModelProto()
-        model.CopyFrom(proto)
+        model = copy_of(proto)
         taken = all_names(model.graph)
         for name in sorted(self._packed):
             wide = next(wide for index in itertools.count() if (wide := f"{name}_float{index}") not in taken)

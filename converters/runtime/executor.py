@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
 
 from converters.model import (
     Model,
     inline_functions,
     sort_nodes,
 )
+from converters.model.weights import copy_of
 from converters.runtime.backend import Runtime
 from converters.runtime.plan import Graph, KernelFor, Plan, read_only
 from converters.runtime.stretch import Context, Stretch, plain
@@ -27,8 +27,7 @@ class Executor:
     """
 
     def __init__(self, model: Model, kernel_for: KernelFor, runtime: Runtime, *, keep_sessions: bool = True) -> None:
-        proto = ModelProto()
-        proto.CopyFrom(model.proto)
+        proto = copy_of(model.proto)
         if proto.functions:
             inline_functions(proto, lambda node: kernel_for(node) is None)
         sort_nodes(proto)

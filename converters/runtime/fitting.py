@@ -9,7 +9,7 @@ from onnx import GraphProto, TypeProto, ValueInfoProto, helper
 
 from converters.model import initializer_names
 from custom_op.errors import InputError
-from onnx_plugin.builder.facts import is_float
+from onnx_plugin.builder.facts import facts_of, is_float, type_from_proto
 
 
 def required_inputs(graph: GraphProto) -> list[ValueInfoProto]:
@@ -24,12 +24,8 @@ def declared_dtype(kind: TypeProto) -> np.dtype[Any] | None:
 
 
 def declared_shape(kind: TypeProto) -> list[int | str | None] | None:
-    if not kind.tensor_type.HasField("shape"):
-        return None
-    return [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in kind.tensor_type.shape.dim
-    ]
+    shape = facts_of(type_from_proto(kind)).shape
+    return None if shape is None else list(shape)
 
 
 def check_names(graph: GraphProto, names: Collection[str]) -> None:

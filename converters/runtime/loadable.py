@@ -18,6 +18,7 @@ from converters.model import (
     walk_nodes,
     walk_tensors,
 )
+from converters.model.weights import copy_of
 
 _OLDEST_IR, _NEWEST_IR = 3, 14
 # Shape inference reads shapes, axes and pads, and refuses to read them from a file.
@@ -31,8 +32,7 @@ class Loadable:
     """`data` is the serialized model, and `folder` is what its weights' locations are relative to."""
 
     def __init__(self, proto: ModelProto, weights: Weights) -> None:
-        model = ModelProto()
-        model.CopyFrom(proto)
+        model = copy_of(proto)
         model.ir_version = min(max(model.ir_version, _OLDEST_IR), _NEWEST_IR)
         _repair_nodes(model)
         self._spill: tempfile.TemporaryDirectory[str] | None = None

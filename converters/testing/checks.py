@@ -11,6 +11,7 @@ from onnx import ModelProto, checker, shape_inference
 from converters.catalog import Catalog, Location, Plugins
 from converters.conversion import BlockedError, Result, convert
 from converters.conversion.report import PluginFailure
+from converters.model.weights import copy_of
 from converters.runtime import Runtime
 from converters.testing.cases import NodeCase
 from converters.verification import verify
@@ -171,8 +172,7 @@ def _partly_unknown(arrays: list[np.ndarray | None]) -> Iterator[list[TensorType
 
 
 def _checker_fault(proto: ModelProto) -> str | None:
-    copy = ModelProto()
-    copy.CopyFrom(proto)
+    copy = copy_of(proto)
     # The checker wants a rank on each output, which a case does not declare and inference cannot always find.
     copy.graph.value_info.extend(value for value in copy.graph.output if value.HasField("type"))
     del copy.graph.output[:]

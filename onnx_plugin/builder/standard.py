@@ -63,7 +63,7 @@ def record(
     facts = [each if each is None else each._facts for each in inputs]
     if not all(each is None or each.is_typed for each in facts):
         facts = _borrow_dtypes(newest_op(op_type), facts)
-    if attrs or _input_became_attribute(op_type, op.opset):
+    if attrs or _input_became_attribute(op_type):
         fitted = fit(op_type, op.opset, facts, attrs)
     else:
         fitted = _plain_fit(op_type, op.opset, tuple([each and facts_of(each.type) for each in facts]))
@@ -78,7 +78,7 @@ def _plain_fit(op_type: str, opset: int, inputs: tuple[Facts | None, ...]) -> Fi
 
 
 @functools.cache
-def _input_became_attribute(op_type: str, opset: int) -> bool:
+def _input_became_attribute(op_type: str) -> bool:
     return len(versions(op_type)[0].inputs) < len(newest_op(op_type).inputs)
 
 
