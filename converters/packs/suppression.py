@@ -88,8 +88,25 @@ def contenders(op: Builder, boxes: Value, scores: Value, passing: Value, backgro
     return op.Pad(boxes, [0, 0, 0, 0, 0, 1, 0, 0]), op.Pad(scores, [0, 0, 0, 0, 1, 0], OUT)
 
 
-def box_table(op: Builder, boxes: Value) -> Value:
-    """As [B, N, 1 or C, 4]."""
+def tables(op: Builder, boxes: Value, scores: Value, stated_classes: int | None = None) -> tuple[Value, Value]:
+    """The boxes as [B, N, 1 or C, 4] and the scores as [B, N, C]."""
+    boxes, scores = _box_table(op, boxes), _score_table(op, scores)
+    classes = scores.dim(2)
+    if differ(stated_classes, classes):
+        raise Decline(f"the node states {stated_classes} classes, but its scores have {classes}")
+    if differ(boxes.dim(1), scores.dim(1)):
+        raise Decline(f"there are {boxes.dim(1)} boxes, but scores for {scores.dim(1)}; the classes must come last")
+    if differ(columns := boxes.dim(2), 1) and differ(columns, classes):
+        raise Decline(f"there are boxes for {columns} classes, but scores for {classes}")
+    return boxes, scores
+
+
+def differ(first: int | Value | None, second: int | Value | None) -> bool:
+    """Whether two sizes are both fixed, and unequal."""
+    return isinstance(first, int) and isinstance(second, int) and first != second
+
+
+def _box_table(op: Builder, boxes: Value) -> Value:
     if boxes.shape is None:
         return op.Reshape(widen(boxes), [0, 0, -1, 4])
     if boxes.rank not in (3, 4):
@@ -97,16 +114,11 @@ def box_table(op: Builder, boxes: Value) -> Value:
     return widen(boxes) if boxes.rank == 4 else op.Unsqueeze(widen(boxes), axes=[2])
 
 
-def score_table(op: Builder, scores: Value) -> Value:
-    """As [B, N, C], from that or [B, N, C, 1]."""
+def _score_table(op: Builder, scores: Value) -> Value:
+    """The scores may also come as [B, N, C, 1]."""
     if scores.shape is not None and scores.rank not in (3, 4):
         raise Decline(f"the scores must be [batch, boxes, classes], not of rank {scores.rank}")
     return widen(scores) if scores.shape and scores.rank == 3 else op.Reshape(widen(scores), [0, 0, 0])
-
-
-def check_class_count(scores: Value, stated: int | None) -> None:
-    if stated is not None and scores.shape and isinstance(found := scores.shape[2], int) and found != stated:
-        raise Decline(f"the node states {stated} classes, but its scores have {found}")
 
 
 def best(op: Builder, scores: Value, limit: int | None) -> tuple[Value, ...]:
@@ -118,7 +130,7 @@ def best(op: Builder, scores: Value, limit: int | None) -> tuple[Value, ...]:
 
 
 def boxes_at(op: Builder, boxes: Value, indices: Value, labels: Value) -> Value:
-    """For each image's [B, K] indices and labels, its rows of a `box_table`."""
+    """For each image's [B, K] indices and labels, its rows of boxes [B, N, 1 or C, 4]."""
     column = labels % boxes.dim(2)
     pairs = op.Concat(op.Unsqueeze(indices, axes=[2]), op.Unsqueeze(column, axes=[2]), axis=2)
     return op.GatherND(boxes, pairs, batch_dims=1)

@@ -30,8 +30,7 @@ def batched_nms(
         raise Decline(f"keep_topk must be positive, not {keep_topk}")
     if not return_index and any(op.used_outputs[2:]):
         raise Decline("the third output, the indices, exists only with return_index=1")
-    table, corners = suppression.score_table(op, scores), suppression.box_table(op, boxes)
-    suppression.check_class_count(table, num_classes)
+    corners, table = suppression.tables(op, boxes, scores, num_classes)
 
     def rule(candidates: Value, competing: Value) -> Value:
         candidates = suppression.without_flipped(op, candidates)

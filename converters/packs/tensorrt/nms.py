@@ -40,9 +40,10 @@ def efficient_nms(
         raise Decline(f"max_output_boxes must be positive, not {max_output_boxes}")
     if np.size(background_class) > 1:
         raise Decline(f"the plugin has one background_class, not {background_class}")
-    corners = _decode(op, suppression.box_table(op, boxes), anchors, box_coding)
-    raw = suppression.score_table(op, scores)
-    least = _logit(score_threshold) if score_activation else np.array(score_threshold, scores.dtype)
+    coded, raw = suppression.tables(op, boxes, scores)
+    corners = _decode(op, coded, anchors, box_coding)
+    # The kernel compares raw scores, with a threshold of their own dtype.
+    least = np.array(_logit(score_threshold) if score_activation else score_threshold, scores.dtype)
     background = int(np.max(background_class, initial=-1))
     corners, raw = suppression.contenders(op, corners, raw, raw >= float(least), background)
 
@@ -61,7 +62,7 @@ def efficient_nms(
 
 
 def _logit(probability: float) -> float:
-    """The kernel compares raw scores with this, in float32."""
+    """The inverse of the sigmoid, in the kernel's float32."""
     if not 0 < probability < 1:
         return -32768.0 if probability <= 0 else np.inf
     p = np.float32(probability)
@@ -70,6 +71,8 @@ def _logit(probability: float) -> float:
 
 def _decode(op: Builder, boxes: Value, anchors: Value | None, box_coding: int) -> Value:
     if anchors is not None:
+        if anchors.shape is not None and (anchors.rank != 3 or suppression.differ(anchors.dim(1), boxes.dim(1))):
+            raise Decline(f"the anchors must be [1 or batch, boxes, 4] or left out, not {list(anchors.shape)}")
         anchors = op.Unsqueeze(anchors.to(boxes.dtype), axes=[-2])
     if box_coding == 0:
         if anchors is None:
@@ -109,17 +112,15 @@ def batched_nms(
         raise Decline(f"the plugin needs 0 < keepTopK <= topK, but they are {keepTopK} and {topK}")
     if boxes.shape is not None and boxes.rank != 4:
         raise Decline(f"the boxes must be [batch, boxes, 1 or classes, 4], not of rank {boxes.rank}")
-    if shareLocation and boxes.shape and isinstance(boxes.shape[2], int) and boxes.shape[2] != 1:
+    corners, table = suppression.tables(op, boxes, scores, numClasses)
+    if shareLocation and suppression.differ(corners.dim(2), 1):
         raise Decline("shareLocation is set, but each class has boxes of its own")
-    table = suppression.score_table(op, scores)
-    suppression.check_class_count(table, numClasses)
 
     def rule(candidates: Value, competing: Value) -> Value:
         if isNormalized:
             return suppression.survivors(op, candidates, op.Unsqueeze(competing, axes=[1]), keepTopK, iouThreshold)
         return _pixel_survivors(op, candidates, competing, keepTopK, iouThreshold, bool(caffeSemantics))
 
-    corners = suppression.box_table(op, boxes)
     corners, table = suppression.contenders(op, corners, table, table > scoreThreshold, backgroundLabelId)
     found = suppression.class_by_class(op, corners, table, topK, keepTopK, rule)
     corners = op.Clip(found.boxes, 0.0, 1.0) if clipBoxes else found.boxes

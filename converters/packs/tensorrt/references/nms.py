@@ -51,8 +51,6 @@ def efficient_nms(
 ) -> tuple[Array, Array, Array, Array]:
     if box_coding not in (0, 1):
         raise Decline(f"box_coding is {box_coding}; 0 (corners) and 1 (centre and size) exist")
-    # A stray comma in YOLOv7's exporter, much copied, makes this a list of one.
-    background = np.asarray(background_class).item()
     batch, count, n_classes = scores.shape[:3]
     corners = _corners(
         single(boxes if boxes.ndim == 4 else boxes[:, :, None]),
@@ -63,7 +61,7 @@ def efficient_nms(
     # The plugin compares raw scores, with a threshold of their own dtype.
     threshold = np.array(_logit(score_threshold) if score_activation else score_threshold, scores.dtype)
     raw = single(scores).reshape(batch, count, n_classes)
-    passing = (raw >= single(threshold)) & (np.arange(n_classes) != background)
+    passing = (raw >= single(threshold)) & ~np.isin(np.arange(n_classes), background_class)
 
     counts, out_classes = np.zeros((batch, 1), np.int32), np.zeros((batch, max_output_boxes), np.int32)
     out_boxes = np.zeros((batch, max_output_boxes, 4), boxes.dtype)

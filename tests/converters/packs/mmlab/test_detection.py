@@ -106,6 +106,7 @@ def test_unknown_attribute(case):
         (node("TRTBatchedNMS", *CROWD, outputs=2, **LIMITS | {"keep_topk": -1}), "keep_topk"),
         (node("TRTBatchedNMS", *CROWD, outputs=2, num_classes=80, **LIMITS), "80 classes"),
         (node("TRTBatchedNMS", *CROWD, outputs=3, **LIMITS), "return_index"),
+        (node("TRTBatchedNMS", CROWD[0], ones(2, 3, 24), outputs=2, **LIMITS), "24 boxes, but scores for 3"),
         (node("NonMaxSuppression", ones(1, 5, 4), ones(1, 1, 5), iou_threshold=0.5), r"\[boxes, 4\]"),
         (node("GatherTopk", ones(4), ones(2, 3, dtype=np.int64)), "rank 2"),
     ],

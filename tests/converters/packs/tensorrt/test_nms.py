@@ -116,6 +116,14 @@ def test_no_boxes_and_equal_scores(case):
     check_exactly(changed(case, case.inputs[0], np.ones_like(SCORES)))
 
 
+@pytest.mark.parametrize("threshold", [0.25, 0.3, 0.6, 0.7])
+def test_a_logit_threshold_is_rounded_like_the_scores(threshold):
+    logit = np.float16(np.log(threshold / (1 - threshold)))
+    scores = np.array([[[logit, np.nextafter(logit, np.float16(-np.inf))]]])
+    case = changed(EFFICIENT, BOXES[:1, :1].astype(np.float16), scores, score_activation=1, score_threshold=threshold)
+    assert run(case)[0].tolist() == [[1]]
+
+
 def test_only_the_best_4096_candidates_compete():
     boxes = np.tile(BOXES[:1, :1], (1, 4100, 1))
     boxes[0, [4095, 4096]] += [[10], [20]]
@@ -172,6 +180,11 @@ def test_generated_inputs_show_a_wrong_overlap(case):
         (changed(EFFICIENT, max_output_boxes=0), "positive"),
         (changed(EFFICIENT, BOXES[0], SCORES), "rank 2"),
         (changed(EFFICIENT, BOXES, SCORES[0]), "rank 2"),
+        (changed(EFFICIENT, BOXES, SCORES.swapaxes(1, 2)), "3 boxes, but scores for 2"),
+        (changed(EFFICIENT, ones(2, 3, 3, 4), SCORES), "boxes for 3 classes, but scores for 2"),
+        (changed(EFFICIENT, BOXES, SCORES, Weight(ones(0))), r"anchors .* not \[0\]"),
+        (changed(EFFICIENT, BOXES, SCORES, ones(1, 5, 4)), r"anchors .* not \[1, 5, 4\]"),
+        (changed(BATCHED, BOXES[:, :, None], SCORES.swapaxes(1, 2)), "3 boxes, but scores for 2"),
         (changed(BATCHED, keepTopK=9), "keepTopK <= topK"),
         (changed(BATCHED, numClasses=3), "3 classes"),
         (changed(BATCHED, BOXES, SCORES), "rank 3"),
