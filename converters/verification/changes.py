@@ -25,8 +25,8 @@ from converters.model import (
     subgraphs,
     walk_nodes,
 )
+from converters.verification.same_weights import same_values
 from converters.verification.scope import Scope
-from converters.verification.weights import same_values
 from custom_op.errors import short_site
 
 PROBE_DOMAIN = "onnx_plugin.probe"

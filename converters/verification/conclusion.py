@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from converters.verification.changes import Kind
-from converters.verification.checks import NodeCheck, Trial
 from converters.verification.drift import is_random
+from converters.verification.end_to_end import Whole
+from converters.verification.node_check import NodeCheck, Trial
 from converters.verification.oracles import ONNXRUNTIME, STRONGEST_FIRST
 from converters.verification.original import Original
-from converters.verification.verdict import Mismatch, NodeResult, Verification, listed
-from converters.verification.whole import Whole
+from converters.verification.result import Mismatch, NodeResult, Verification, listed
 
 TRIVIAL = "the inputs gave only NaN or constant outputs, which show nothing; give others with --inputs"
 _OTHER_INPUTS = "give inputs that it accepts with --inputs, or fix its sizes with --shape"

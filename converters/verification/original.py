@@ -8,7 +8,7 @@ from onnx import NodeProto
 
 from converters.runtime import Executor, Kernel, LoadError, RuntimeCrash
 from converters.verification.changes import PROBE_DOMAIN, Changes, Kind
-from converters.verification.checks import NodeCheck, Stuck, Trial
+from converters.verification.node_check import NodeCheck, Stuck, Trial
 from converters.verification.noise import Shake
 from converters.verification.oracles import Bench, Values
 from converters.verification.scope import ancestors, descendants

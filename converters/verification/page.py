@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from converters.verification.plot import error_plot
-from converters.verification.verdict import NodeResult, Verification
+from converters.verification.result import NodeResult, Verification
 from custom_op.errors import InputError, printable
 
 _LISTED_NODES = 2000

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from converters.verification.verdict import NodeResult
+from converters.verification.result import NodeResult
 
 _WIDTH, _HEIGHT = 960, 300
 _LEFT, _RIGHT, _TOP, _BOTTOM = 76, 12, 12, 40

@@ -13,7 +13,7 @@ from converters.model import stage
 from converters.runtime.arrays import write_arrays
 from converters.runtime.crossing import element_type
 from converters.runtime.fitting import declared_shape
-from converters.verification.checks import NodeCheck
+from converters.verification.node_check import NodeCheck
 from converters.verification.oracles import RECORDED, Values
 
 

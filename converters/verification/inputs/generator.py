@@ -11,13 +11,13 @@ from onnx import NodeProto, ValueInfoProto
 from converters.catalog import Catalog
 from converters.model import is_standard, opset_versions, origin_type, plain_domain, subgraphs
 from converters.runtime.fitting import declared_dtype, declared_shape, required_inputs
-from converters.verification.checks import Trial
 from converters.verification.inputs.draft import CannotGenerate, Draft, Peek
 from converters.verification.inputs.feeds import TracedFeed
 from converters.verification.inputs.guesses import FALLBACKS, FIRST, LONG_SEQUENCE, STYLES, WITH_ZEROS, Guess, Style
 from converters.verification.inputs.sizes import Port, Sizes
 from converters.verification.inputs.standard import STANDARD_HINTS
 from converters.verification.inputs.tracing import Source, trace
+from converters.verification.node_check import Trial
 from converters.verification.oracles import Values
 from converters.verification.scope import Scope
 from custom_op.errors import PluginError

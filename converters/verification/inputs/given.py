@@ -9,7 +9,7 @@ import numpy as np
 from converters.model import Model
 from converters.runtime.arrays import read_arrays, read_recorded_outputs
 from converters.runtime.fitting import cast, check_names, check_shape, declared_dtype
-from converters.verification.checks import Trial
+from converters.verification.node_check import Trial
 from custom_op.errors import InputError
 
 

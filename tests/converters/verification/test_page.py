@@ -6,7 +6,7 @@ import pytest
 
 from converters import convert, verify
 from converters.verification import Verification, write_html
-from converters.verification.verdict import NodeResult
+from converters.verification.result import NodeResult
 from custom_op.errors import InputError
 from onnx_plugin import decomposition
 from tests.models import parse

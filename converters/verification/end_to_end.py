@@ -11,15 +11,15 @@ from converters.runtime import Executor, Kernel, Runnable
 from converters.runtime.crossing import spell_type
 from converters.runtime.fitting import declared_dtype, required_inputs
 from converters.verification.changes import Changes, Kind
-from converters.verification.checks import Evidence, NodeCheck, Trial, described, lacks_kernel
 from converters.verification.drift import Drift, is_random
+from converters.verification.node_check import Evidence, NodeCheck, Trial, described, lacks_kernel
 from converters.verification.noise import MARGIN, Shake, measure_jitter
 from converters.verification.oracles import ONNXRUNTIME, RECORDED, REFERENCE, Bench, Values
 from converters.verification.original import Original
+from converters.verification.result import EndToEnd, Mismatch, listed
 from converters.verification.scope import ancestors
 from converters.verification.tolerances import Allowance, Difference, Precision, arrays_in, coarsest, compare, worst
-from converters.verification.variety import Variety
-from converters.verification.verdict import EndToEnd, Mismatch, listed
+from converters.verification.trivial_outputs import Variety
 from custom_op.errors import OnnxPluginError, RunError
 from onnx_plugin.builder.facts import is_float
 

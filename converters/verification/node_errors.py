@@ -8,7 +8,7 @@ import numpy as np
 from converters.verification.changes import Change
 from converters.verification.noise import MARGIN, Run, measure_jitter, measure_roughness
 from converters.verification.oracles import Bench, Values
-from converters.verification.statements import Statements
+from converters.verification.output_hints import Statements
 from converters.verification.tolerances import (
     PRECISIONS,
     Allowance,

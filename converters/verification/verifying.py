@@ -23,14 +23,14 @@ from converters.model import (
 from converters.runtime import Runtime
 from converters.runtime.kernels import custom_kernels
 from converters.verification.changes import Changes
-from converters.verification.checks import Trial
 from converters.verification.conclusion import conclude
+from converters.verification.end_to_end import Whole, interface_fault
 from converters.verification.inputs import CannotGenerate, Generator, given_trials
+from converters.verification.node_check import Trial
 from converters.verification.oracles import Bench
 from converters.verification.original import Original
 from converters.verification.reproducer import save_reproducer
-from converters.verification.verdict import Mismatch, NodeResult, Verification
-from converters.verification.whole import Whole, interface_fault
+from converters.verification.result import Mismatch, NodeResult, Verification
 from custom_op.errors import InputError, OnnxPluginError, RunError
 
 Arrays = Mapping[str, Any]

@@ -8,7 +8,7 @@ import numpy as np
 from converters.runtime import LoadError
 from converters.runtime.kernels import MissingKernel
 from converters.verification.changes import Change, Kind
-from converters.verification.judging import Call
+from converters.verification.node_errors import Call
 from converters.verification.oracles import (
     ONNXRUNTIME,
     RECORDED,
@@ -19,13 +19,13 @@ from converters.verification.oracles import (
     Part,
     Values,
 )
-from converters.verification.statements import ask_hints
+from converters.verification.output_hints import ask_hints
+from converters.verification.result import Mismatch
 from converters.verification.tolerances import (
     Difference,
     arrays_in,
 )
-from converters.verification.variety import Variety
-from converters.verification.verdict import Mismatch
+from converters.verification.trivial_outputs import Variety
 from custom_op.errors import OnnxPluginError, RunError
 
 # A node in a loop is compared in its first iterations, and then ever more rarely.

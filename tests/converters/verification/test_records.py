@@ -1,0 +1,41 @@
+"""Outputs recorded in a test_data_set folder, as an oracle."""
+
+import numpy as np
+import pytest
+
+from converters import convert, verify
+from tests.converters.verification.planting import GELU, TWICE, VALUES, X, record, twice
+from tests.models import parse
+
+
+@pytest.mark.parametrize("oracle", [False, True])
+@pytest.mark.parametrize(("factor", "status"), [(2.0, "passed"), (2.1, "failed")])
+@pytest.mark.parametrize(("text", "after"), [(TWICE, np.tanh), (f"{X} {{ y = acme.Twice(x) }}", np.positive)])
+def test_recorded_outputs_are_an_oracle(check, tmp_path, text, after, factor, status, oracle):
+    twice(factor, oracle)
+    found = check(parse(text), inputs=record(tmp_path, input=VALUES["x"], output=after(2 * VALUES["x"])))
+    assert found.status == status
+    assert found.oracle == "recorded" or (status, oracle) == ("failed", True)
+    assert status == "passed" or (found.first_mismatch.node, found.nodes[0].status) == ("n0", "failed")
+
+
+def test_recorded_outputs_outrank_a_reference_but_not_onnxruntime(check, tmp_path):
+    twice(3.0)
+    folder = record(tmp_path, input=VALUES["x"], output=np.tanh(3 * VALUES["x"]))
+    assert (check(parse(TWICE), inputs=folder).status, check(parse(GELU), inputs=folder).status) == ("passed", "passed")
+
+
+def test_the_reproducer_of_a_node_judged_by_a_record_brings_the_record_along(check, runtime, tmp_path):
+    twice(factor=3.0, oracle=False)
+    folder = record(tmp_path, input=VALUES["x"], output=VALUES["x"] * 2)
+    first = check(parse(f"{X} {{ y = acme.Twice(x) }}"), inputs=folder, reproducer=tmp_path / "bad").first_mismatch
+    again = verify(first.reproducer, convert(first.reproducer), inputs=first.reproducer_inputs, runtime=runtime)
+    assert (again.status, again.oracle, again.first_mismatch.error) == ("failed", "recorded", first.error)
+
+
+@pytest.mark.parametrize(("factor", "status"), [(2.0, "passed"), (2.0002, "failed")])
+def test_a_record_judges_a_shallow_model_closely(check, tmp_path, factor, status):
+    twice(factor, oracle=False)
+    folder = record(tmp_path, input=VALUES["x"], output=VALUES["x"] * 2)
+    found = check(parse(f"{X} {{ a = Neg(x)  b = acme.Twice(a)  y = Neg(b) }}"), inputs=folder)
+    assert (found.status, found.oracle) == (status, "recorded")
