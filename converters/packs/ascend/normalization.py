@@ -4,6 +4,7 @@ import numpy as np
 
 from converters.packs.ascend import DOMAINS
 from converters.packs.ascend.conventions import optional
+from converters.packs.normalization import ask_for_channels, channel_groups, first_normalized_axis, split_samples
 from converters.packs.steps import widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
@@ -20,10 +21,10 @@ def rms_norm(op: Builder, x: Value, second: Value, third: Value | None = None, *
     if third is not None:
         return add_rms_norm(op, x, second, third, epsilon=epsilon)
     wide = widen(x)
-    gamma = second.to(wide.dtype)
-    if not any(op.used_outputs[1:2]):
-        return op.RMSNormalization(wide, gamma, axis=-gamma.rank, epsilon=epsilon).to(x.dtype), None
-    inverse = _inverse_rms(op, wide, list(range(-gamma.rank, 0)), epsilon)
+    gamma, axis = second.to(wide.dtype), first_normalized_axis(second)
+    if not op.used_outputs[1]:
+        return op.RMSNormalization(wide, gamma, axis=axis, epsilon=epsilon).to(x.dtype), None
+    inverse = _inverse_rms(op, wide, list(range(axis, 0)), epsilon)
     return (wide * inverse * gamma).to(x.dtype), inverse.to(np.float32)
 
 
@@ -41,7 +42,8 @@ def deep_norm(
     """Layer normalization of alpha * x + gx."""
     total = widen(x) * alpha + widen(gx)
     weights = gamma.to(total.dtype), beta.to(total.dtype)
-    y, mean, inverse = op.LayerNormalization(total, *weights, axis=-gamma.rank, epsilon=epsilon, outputs=3)
+    axis = first_normalized_axis(gamma)
+    y, mean, inverse = op.LayerNormalization(total, *weights, axis=axis, epsilon=epsilon, outputs=3)
     return mean, inverse, y.to(x.dtype)
 
 
@@ -60,14 +62,11 @@ def group_norm_silu(
     counts = {each for each in (group, num_groups) if each is not None}
     if len(counts) != 1:
         raise Decline("the number of groups must be given once, as 'group' or 'num_groups'")
-    count, channels = counts.pop(), x.dim(1)
-    if count < 1 or (isinstance(channels, int) and channels % count):
-        raise Decline(f"the channels cannot be split into {count} groups")
-    groups = op.Reshape(widen(x), [0, count, -1])
+    groups = channel_groups(op, x, counts.pop())
     mean = op.ReduceMean(groups, axes=[2])
     centred = groups - mean
     inverse = _inverse_rms(op, centred, [2], eps)
-    z = op.Reshape(centred * inverse, [0, channels, -1])
+    z = split_samples(op, centred * inverse, x.dim(1))
     if (gamma := optional(gamma)) is not None:
         z = z * op.Reshape(gamma.to(z.dtype), [-1, 1])
     if (beta := optional(beta)) is not None:
@@ -87,9 +86,4 @@ def _trailing_axes(rng: np.random.Generator, x: Feed, *others: Feed) -> None:
 
 @hints(source="NPUGroupNormSilu", domain=DOMAINS).inputs
 def _channels(rng: np.random.Generator, x: Feed, *weights: Feed | None, group: int = 0, num_groups: int = 0) -> None:
-    given = [each for each in weights if each is not None and each.shape != (0,)]
-    fixed = next((each.constant.size for each in given if each.constant is not None), 2 * (group or num_groups))
-    if x.shape and len(x.shape) > 1:
-        x.resize(None, fixed, *[None] * (len(x.shape) - 2))
-        for weight in given:
-            weight.resize(x.shape[1])
+    ask_for_channels(x, weights, 2 * (group or num_groups))

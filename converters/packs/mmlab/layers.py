@@ -3,6 +3,7 @@
 import numpy as np
 
 from converters.packs.mmlab import DOMAINS, OWN_DOMAINS
+from converters.packs.normalization import ask_for_channels, first_normalized_axis
 from converters.packs.steps import widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
@@ -19,8 +20,8 @@ def layer_norm(op: Builder, x: Value, weight: Value, bias: Value, *, affine: int
     """Layer normalization over the axes that the weight has."""
     if affine != 1:
         raise Decline(f"the exporter always writes affine=1, and affine={affine} does not say which axes to normalize")
-    wide = widen(x)
-    y = op.LayerNormalization(wide, weight.to(wide.dtype), bias.to(wide.dtype), axis=-weight.rank, epsilon=epsilon)
+    wide, axis = widen(x), first_normalized_axis(weight)
+    y = op.LayerNormalization(wide, weight.to(wide.dtype), bias.to(wide.dtype), axis=axis, epsilon=epsilon)
     return y.to(x.dtype)
 
 
@@ -38,7 +39,5 @@ def mark(op: Builder, x: Value, /, **labels: object) -> Value:
 
 @hints(source="TRTInstanceNormalization", domain=DOMAINS).inputs
 def _channels(rng: np.random.Generator, x: Feed, scale: Feed, bias: Feed) -> None:
-    if x.shape and len(x.shape) > 1 and scale.shape:
-        x.resize(None, scale.shape[0], *[None] * (len(x.shape) - 2))
-        for weight in (scale, bias):
-            weight.resize(x.shape[1])
+    if scale.shape:
+        ask_for_channels(x, (scale, bias), scale.shape[0])

@@ -31,8 +31,10 @@ def _round(op: Builder, v: Value, mode: str) -> Value:
     return _ROUNDINGS[mode.upper()](op, v)
 
 
-def _floats(*values: Value) -> list[Value]:
-    return [each.to(np.float32) for each in values]
+def _floats(x: Value, *parameters: Value) -> list[Value]:
+    if x.dtype is not None and x.dtype == np.float64:
+        raise Decline("QONNX's tensors are float32, and a float64 input would lose digits; export the model in float32")
+    return [each.to(np.float32) for each in (x, *parameters)]
 
 
 def _number(value: Value) -> Number:
@@ -84,7 +86,8 @@ def quant(
 @decomposition(source="BipolarQuant", domain=DOMAINS)
 def bipolar_quant(op: Builder, x: Value, scale: Value) -> Value:
     """Quantizes to plus or minus the scale."""
-    return _like(_bipolar(op, x.to(np.float32)) * scale.to(np.float32), x)
+    wide, scale = _floats(x, scale)
+    return _like(_bipolar(op, wide) * scale, x)
 
 
 @decomposition(source="Trunc", domain=DOMAINS)
@@ -165,10 +168,10 @@ def multi_threshold(
     channel = channel_axis(data_layout, x.rank)
     if channel >= x.rank:
         raise Decline(f"data_layout {data_layout!r} does not fit an input of rank {x.rank}")
-    steps = thresholds.to(np.float32)
+    wide, steps = _floats(x, thresholds)
     if channel < x.rank - 1:
         steps = op.Unsqueeze(steps, axes=list(range(1, x.rank - channel)))
-    reached = op.Unsqueeze(x.to(np.float32), axes=[x.rank]) >= steps
+    reached = op.Unsqueeze(wide, axes=[x.rank]) >= steps
     y = op.ReduceSum(reached.to(np.float32), axes=[x.rank], keepdims=0)
     y = y if out_scale == 1 else y * out_scale
     return _like(y if out_bias == 0 else y + out_bias, x)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from converters.packs.normalization import ask_for_channels, channel_groups, split_samples
 from converters.packs.steps import widen
 from converters.packs.tensorrt import DOMAINS
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
@@ -48,24 +49,16 @@ def group_normalization(
     plugin_namespace: str = "",
 ) -> Value:
     """Group normalization with a scale and a bias per channel."""
-    channels = x.dim(1)
-    if num_groups < 1 or (isinstance(channels, int) and channels % num_groups):
-        raise Decline(f"the channels cannot be split into {num_groups} groups")
-    wide = widen(x)
+    groups = channel_groups(op, x, num_groups)
     # GroupNormalization is defined through E[x * x] - E[x] * E[x], which loses the variance beside a large mean.
-    unit, zero = (op.constant([each] * num_groups, wide.dtype) for each in (1.0, 0.0))
-    groups = op.InstanceNormalization(op.Reshape(wide, [0, num_groups, -1]), unit, zero, epsilon=eps)
-    gamma, beta = (op.Reshape(each.to(wide.dtype), [-1, 1]) for each in (gamma, beta))
-    return op.Reshape(op.Reshape(groups, [0, channels, -1]) * gamma + beta, op.dims(x)).to(x.dtype)
+    unit, zero = (op.constant([each] * num_groups, groups.dtype) for each in (1.0, 0.0))
+    channels = split_samples(op, op.InstanceNormalization(groups, unit, zero, epsilon=eps), x.dim(1))
+    gamma, beta = (op.Reshape(each.to(groups.dtype), [-1, 1]) for each in (gamma, beta))
+    return op.Reshape(channels * gamma + beta, op.dims(x)).to(x.dtype)
 
 
 @hints(source=("InstanceNormalization_TRT", "GroupNormalizationPlugin"), domain=DOMAINS).inputs
 def _channels(
     rng: np.random.Generator, x: Feed, *weights: Feed | None, scales: ArrayLike | None = None, num_groups: int = 1
 ) -> None:
-    given = [each for each in weights if each is not None]
-    fixed = next((each.constant for each in given if each.constant is not None), scales)
-    if x.shape and len(x.shape) > 1:
-        x.resize(None, 2 * num_groups if fixed is None else np.size(fixed), *[None] * (len(x.shape) - 2))
-        for weight in given:
-            weight.resize(x.shape[1])
+    ask_for_channels(x, weights, 2 * num_groups if scales is None else np.size(scales))

@@ -36,14 +36,13 @@ def quantize(
     x: Array, scales: Array, zero_points: Array | None = None, *, dtype: int = 2, axis: int = 0, div_mode: int = 1
 ) -> Array:
     target = ge_dtype("dtype", dtype, (2, 3, 4))
-    if not div_mode and axis > -2 and scales.size == x.shape[-1]:
-        # When it multiplies, torch_npu reads every such axis as the last.
-        axis = -1
 
     def placed(values: Array) -> Array:
         if values.size == 1:
             return single(values.reshape(()))
-        return single(along(values, axis, x.ndim) if values.ndim == 1 else values)
+        # When it multiplies, torch_npu reads every axis above -2 as the last.
+        last = not div_mode and axis > -2 and values.size == x.shape[-1]
+        return single(along(values, -1 if last else axis, x.ndim) if values.ndim == 1 else values)
 
     scaled = single(x) / placed(scales) if div_mode else single(x) * placed(scales)
     if (zero_points := given(zero_points)) is not None:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
-from tests.converters.packs.vendor_nodes import Nodes, check_generated_inputs, check_unknown_attribute, ones
+from tests.converters.packs.vendor_nodes import Nodes, check_generated_inputs, check_unknown_attribute, ones, run
 
 nodes = Nodes()
 EMPTY = Weight(np.zeros(0, np.float32))
@@ -117,6 +117,12 @@ def test_attention_with_rows_that_are_hidden_throughout():
     check_plugin(node("NPUFusedAttentionScore", query, key, value, -10000 * ones(2, 1, 5, 5), scale=0.5))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_group_norm_of_an_empty_batch(dynamic):
+    outputs = run(node("NPUGroupNormSilu", ones(0, 4, 3), ones(4), ones(4), outputs=3, group=2), dynamic=dynamic)
+    assert [each.shape for each in outputs] == [(0, 4, 3), (0, 2), (0, 2)]
+
+
 X = ones(2, 4, 6, 6)
 VALID = [
     node("NPURmsNorm", X, ones(6), outputs=2),
@@ -144,6 +150,9 @@ def test_generated_inputs_and_unknown_attribute(case):
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
+        (node("NPURmsNorm", X, ones()), "which axes"),
+        (node("NPURmsNorm", X, ones(6), EMPTY), "which axes"),
+        (node("NPUDeepNorm", X, X, ones(), ones(), outputs=3), "which axes"),
         (node("NPUGroupNormSilu", X), "given once"),
         (node("NPUGroupNormSilu", X, group=2, num_groups=4), "given once"),
         (node("NPUGroupNormSilu", X, group=3), "3 groups"),

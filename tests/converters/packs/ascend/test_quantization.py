@@ -122,6 +122,11 @@ def test_ties_go_to_even_after_the_offset(case, expected):
     assert run(case)[0].tolist() == expected
 
 
+def test_when_multiplying_the_zero_points_lie_along_the_last_axis_too():
+    [y] = run(node("NPUQuantize", ones(2, 2), ones(1), np.int32([1, 5]), div_mode=0, axis=0))
+    assert y.tolist() == [[2, 6], [2, 6]]
+
+
 def test_int32_saturates_at_its_exact_limits():
     [y] = run(node("NPUQuantize", np.array([-3e9, 3e9, 2.5], np.float32), ones(1), dtype=3))
     assert y.tolist() == [-(2**31), 2**31 - 1, 2]

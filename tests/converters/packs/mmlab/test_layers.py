@@ -52,6 +52,7 @@ def test_generated_inputs_and_unknown_attribute(case):
 
 def test_declines_a_norm_without_weights():
     check_declines(node("LayerNorm", ones(2, 8), ones(8), ones(8), affine=0), match="affine=0")
+    check_declines(node("LayerNorm", ones(2, 8), ones(), ones()), match="which axes")
 
 
 @pytest.mark.parametrize("opset", [11, 19])

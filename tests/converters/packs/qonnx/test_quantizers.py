@@ -138,6 +138,8 @@ def test_generated_inputs_and_unknown_attribute(case):
         (node("Quant", X, *numbers(0.1, 0, 4), signed=1, narrow=0, rounding_mode="STOCHASTIC"), "'STOCHASTIC'"),
         (node("Trunc", X, *numbers(0.1, 0, 8)), "five inputs"),
         (node("FloatQuant", X, *numbers(0.1, 4, 3, 7, 448), saturation=0), "has_inf or has_nan"),
+        (node("Quant", X.astype(np.float64), *numbers(0.1, 0, 4), signed=1, narrow=0), "float64"),
+        (node("MultiThreshold", ones(2, 3, dtype=np.float64), ones(1, 2)), "float64"),
         (node("MultiThreshold", ones(3), ones(1, 2)), "rank 1"),
         (node("MultiThreshold", ones(2, 3), ones(1, 2), data_layout="NHWC"), "'NHWC'"),
     ],

@@ -52,6 +52,12 @@ def test_group_normalization_beside_a_large_mean():
     np.testing.assert_allclose(y, [[-1, 1, -1, 1]], atol=1e-3)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_group_normalization_of_an_empty_batch(dynamic):
+    [y] = run(node("GroupNormalizationPlugin", ones(0, 4, 3), ones(4), ones(4), num_groups=2), dynamic=dynamic)
+    assert y.shape == (0, 4, 3)
+
+
 IMAGE = ones(2, 4, 3, 3)
 SIDES = np.array([[4, 6], [2, 3]])
 POINTS = [ones(2, 5, 2, 2, 3, 2), ones(2, 5, 2, 2, 3)]
