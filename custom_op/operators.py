@@ -1,181 +1,18 @@
-"""A custom op as the engine uses it: canonical IR, inference and kernel, found by name."""
+"""Which custom op a name, or a file's stored IR, stands for: the user's, a header's or the library's."""
 
-import pickle
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
-
-from custom_op import _bridge, library
+from custom_op import library
 from custom_op._scope import Registry
-from custom_op.backends import OpBackend, kernels_of
-from custom_op.context import EagerOpExecutionContext, HostCpuOpExecutionContext
-from custom_op.dtypes import DataType
-from custom_op.errors import (
-    BindingError,
-    OnnxPluginError,
-    PluginError,
-    RunError,
-    definition_site,
-    describe,
-    failure_site,
-)
+from custom_op.definition import CustomOp
+from custom_op.errors import PluginError, definition_site
 from custom_op.headers import HeaderTable, add_headers
-from custom_op.inference import InferMetaContext, run_inference
-from custom_op.ir import CanonicalOp, Layout, Port, TensorType, slot_name, slots
+from custom_op.ir import CanonicalOp, Port
 from custom_op.proto import OpProtoDescriptor, ProtoTable
-from custom_op.registry import ImplTable, OpImplDescriptor
-from custom_op.shapes import from_dims, to_dims
-from custom_op.tensors import TensorDesc
+from custom_op.registry import ImplTable
 
 __all__ = ["CustomOp", "add_headers", "find_op", "find_stored_op", "list_ops"]
-
-
-class CustomOp:
-    """Inputs and outputs are flat, in port order, with None for an absent optional input.
-
-    Errors name the op and the plugin's line; naming the node is left to the caller.
-    """
-
-    def __init__(
-        self, ir: CanonicalOp, site: str, rule: OpProtoDescriptor | None, kernel: OpImplDescriptor | None
-    ) -> None:
-        self.ir = ir
-        self.site = site
-        self.has_inference = rule is not None
-        self.has_kernel = kernel is not None and bool(kernels_of(kernel.cls))
-        self.kernel_site = None if kernel is None else kernel.site
-        self._rule = rule
-        # A rule for a header's op has its own names for the ports, and may leave out attributes.
-        self._rule_ir = ir if rule is None or ir.origin != "header" else rule.canonical()
-        self._kernel = kernel
-        self._instance: object = None
-        self._answers: dict[str, tuple[bytes, list[TensorType]]] = {}
-        self._lock = threading.Lock()
-        self._ir_meta = {
-            "op_type": ir.op_type,
-            "inputs": [{"name": port.name, "kind": int(port.kind)} for port in ir.inputs],
-            "attrs": [{"name": attr.name, "type": attr.type} for attr in ir.attrs],
-            "outputs": [{"name": port.name, "kind": int(port.kind)} for port in ir.outputs],
-        }
-
-    def infer(
-        self,
-        inputs: Sequence[TensorType | None],
-        attrs: Mapping[str, Any],
-        layout: Layout,
-        *,
-        constant: Callable[[int], np.ndarray | None] = lambda _: None,
-        node_name: str = "",
-    ) -> list[TensorType]:
-        """Checks the inputs too. With no rule, shapes are unknown, and dtypes too unless the ports fix them."""
-        symbols = self.ir.check_inputs(inputs, layout)
-        attrs = self.ir.bind_attrs(attrs)
-        outputs = list(slots(self.ir.outputs, layout.outputs))
-        if self._rule is None:
-            return [TensorType(_fixed_dtype(port, symbols), None) for port, _ in outputs]
-        descs = [None if value is None else self._desc(value) for value in inputs]
-        attrs = {attr.name: attrs.get(attr.name) for attr in self._rule_ir.attrs}
-        try:
-            context = InferMetaContext(self._rule_ir, descs, attrs, layout, constant, node_name)
-            results = [_tensor_type(desc) for desc in run_inference(self._rule.infer_func, context)]
-            for (port, index), result in zip(outputs, results, strict=True):
-                if not port.accepts(result.dtype):
-                    raise TypeError(f"output {slot_name(port, index)} cannot be {result.dtype}")
-        except OnnxPluginError:
-            raise  # a Decline, or a weight that could not be read
-        except Exception as error:
-            if self.ir.origin == "library":
-                raise BindingError(f"{self.ir.op_type}: {error}") from error
-            site = failure_site(error, definition_site(self._rule.infer_func))
-            raise PluginError(f"the inference of {self.ir.op_type} failed at {site}: {describe(error)}") from error
-        return results
-
-    def run(
-        self, inputs: Sequence[np.ndarray | None], attrs: Mapping[str, Any], layout: Layout, *, node_name: str = ""
-    ) -> list[np.ndarray]:
-        """The outputs are checked against inference, and share no memory with the inputs."""
-        op_type = self.ir.op_type
-        if self._kernel is None or not self.has_kernel:
-            raise RunError(
-                f"the custom op {op_type} has no kernel; write one with @numpy_kernel(op_type={op_type!r}) "
-                "and pass its file with --plugins"
-            )
-        if not all(isinstance(array, np.ndarray | np.generic | None) for array in inputs):
-            raise BindingError(f"{op_type} takes only tensors, not sequences or maps")
-        types = [None if array is None else TensorType(_dtype_of(array), array.shape) for array in inputs]
-        bound = self.ir.bind_attrs(attrs)
-        expected = self._expected(inputs, types, bound, layout, node_name)
-        outputs = self._execute(self._kernel, inputs, bound, layout)
-        checked = []
-        for (port, index), output, wanted in zip(
-            slots(self.ir.outputs, layout.outputs), outputs, expected, strict=True
-        ):
-            where = f"the kernel of {op_type} at {self.kernel_site}"
-            if output is None:
-                raise PluginError(f"{where} did not produce the output {slot_name(port, index)}")
-            if not port.accepts(output.dtype) or not _agrees(output, wanted):
-                shape = "" if wanted.shape is None else f" {to_dims(wanted.shape)}"
-                dtype = (
-                    wanted.dtype if wanted.dtype is not None else " or ".join(map(str, port.dtypes or ["any dtype"]))
-                )
-                raise PluginError(
-                    f"{where} produced {output.dtype} {list(output.shape)} for the output {slot_name(port, index)}, "
-                    f"but its inference gives {dtype}{shape}"
-                )
-            checked.append(output)
-        return checked
-
-    def _expected(
-        self,
-        inputs: Sequence[np.ndarray | None],
-        types: Sequence[TensorType | None],
-        attrs: Mapping[str, Any],
-        layout: Layout,
-        node_name: str,
-    ) -> list[TensorType]:
-        """Inference for a run. A node's last answer stands while its types do, unless the rule read a value."""
-        question = pickle.dumps((types, attrs, layout))
-        if (known := self._answers.get(node_name)) is not None and known[0] == question:
-            return known[1]
-        read: list[int] = []
-
-        def constant(index: int) -> np.ndarray | None:
-            read.append(index)
-            return inputs[index]
-
-        expected = self.infer(types, attrs, layout, constant=constant, node_name=node_name)
-        if not read:
-            self._answers[node_name] = question, expected
-        return expected
-
-    def _execute(
-        self, kernel: OpImplDescriptor, inputs: Sequence[np.ndarray | None], attrs: Mapping[str, Any], layout: Layout
-    ) -> list[np.ndarray | None]:
-        host = OpBackend.HOST in kernels_of(kernel.cls)
-        try:
-            with self._lock:
-                if self._instance is None:
-                    kernel.validate(self._ir_meta)
-                    self._instance = kernel.cls()
-            context = (HostCpuOpExecutionContext if host else EagerOpExecutionContext)(self.ir, inputs, attrs, layout)
-            try:
-                _bridge.execute(self._instance, None, self._ir_meta, context)
-            finally:
-                context._invalidate()
-        except Exception as error:
-            site = failure_site(error, kernel.site)
-            raise PluginError(f"the kernel of {self.ir.op_type} failed at {site}: {describe(error)}") from error
-        return context._results()
-
-    def _desc(self, value: TensorType) -> TensorDesc:
-        try:
-            data_type = DataType.DT_UNDEFINED if value.dtype is None else DataType.from_numpy(value.dtype)
-        except ValueError as error:
-            raise BindingError(f"{self.ir.op_type} cannot take a {value.dtype} input: {error}") from error
-        return TensorDesc(to_dims(value.shape), data_type)
 
 
 def find_op(op_type: str, registry: Registry) -> CustomOp | None:
@@ -264,27 +101,3 @@ def _signature(ir: CanonicalOp) -> str:
 
     parameters = names(ir.inputs) + [f"{attr.name}: {attr.type}" for attr in ir.attrs]
     return f"{ir.op_type}({', '.join(parameters)}) -> ({', '.join(names(ir.outputs))})"
-
-
-def _fixed_dtype(port: Port, symbols: Mapping[str, np.dtype[Any]]) -> np.dtype[Any] | None:
-    if port.symbol is not None and port.symbol in symbols:
-        return symbols[port.symbol]
-    return port.dtypes[0] if port.dtypes is not None and len(port.dtypes) == 1 else None
-
-
-def _tensor_type(desc: TensorDesc) -> TensorType:
-    dtype = None if desc.data_type is DataType.DT_UNDEFINED else desc.data_type.to_numpy()
-    return TensorType(dtype, from_dims(desc.dims))
-
-
-def _dtype_of(array: np.ndarray) -> np.dtype[Any]:
-    return np.dtype(object) if array.dtype.kind in "SUT" else array.dtype
-
-
-def _agrees(array: np.ndarray, inferred: TensorType) -> bool:
-    if inferred.dtype is not None and array.dtype != inferred.dtype:
-        return False
-    if inferred.shape is None:
-        return True
-    sizes = zip(array.shape, inferred.shape, strict=False)
-    return array.ndim == len(inferred.shape) and all(real == size for real, size in sizes if isinstance(size, int))

@@ -19,7 +19,6 @@ __all__ = [
     "OpOutput",
     "OpProtoDescriptor",
     "OutputType",
-    "ProtoTable",
     "clear_registered_op_protos",
     "get_registered_op_proto_by_descriptor_key",
     "get_registered_op_proto_by_op_type",

@@ -18,7 +18,7 @@ METADATA_KEY = "custom_op.ir"
 FORMAT_VERSION = 1
 
 # With the dot they are no identifiers, so no op's own attribute can have these names.
-_COUNTS = ("ports.inputs", "ports.outputs")
+COUNT_ATTRIBUTES = ("ports.inputs", "ports.outputs")
 _MAX_SLOTS = 1 << 20
 _STORED_AS = {
     AttrType.INT: AttributeProto.INT,
@@ -45,7 +45,7 @@ def encode_attributes(ir: CanonicalOp, attrs: Mapping[str, Any], layout: Layout)
         for name, value in ir.bind_attrs(attrs).items()
     ]
     if any(port.is_dynamic for port in ir.inputs + ir.outputs):
-        for name, counts in zip(_COUNTS, layout, strict=True):
+        for name, counts in zip(COUNT_ATTRIBUTES, layout, strict=True):
             encoded.append(helper.make_attribute(name, list(counts), attr_type=AttributeProto.INTS))
     return encoded
 
@@ -56,7 +56,7 @@ def decode_node(
     """A stored node's bound attributes and its layout. One that does not fit `ir` is a BindingError."""
     types = {attr.name: attr.type for attr in ir.attrs}
     values = {attr.name: _decode(attr, types.get(attr.name), tensor_array) for attr in node.attribute}
-    stored = [values.pop(name, None) for name in _COUNTS]
+    stored = [values.pop(name, None) for name in COUNT_ATTRIBUTES]
     if stored == [None, None]:
         return ir.bind_attrs(values), ir.layout(len(node.input), len(node.output))
     inputs = _counts(ir, ir.inputs, stored[0], len(node.input))

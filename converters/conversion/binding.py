@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from converters.catalog import Claim
 from custom_op import stored
@@ -14,7 +14,7 @@ from onnx_plugin import _bridge
 from onnx_plugin.builder import standard
 from onnx_plugin.builder.core import Builder
 from onnx_plugin.builder.custom import emit_custom
-from onnx_plugin.builder.graph import Graph, graph_outputs
+from onnx_plugin.builder.graph import Graph, output_facts, was_built_at
 from onnx_plugin.builder.schemas import newest_op, versions
 from onnx_plugin.builder.site import Site, building_at
 from onnx_plugin.builder.values import Value
@@ -59,13 +59,18 @@ def resolve_target(name: str, find_op: Callable[[str], CustomOp | None]) -> Targ
         raise BindingError(f"target {name!r} does not exist: {error}" + ("" if domain else f" Or {way_out}")) from None
 
 
+class Replacement(NamedTuple):
+    graph: Graph
+    warnings: list[str]
+
+
 class Binding:
     def __init__(self, claim: Claim, node: NodeHandle, site: Site, tensor_array: TensorReader) -> None:
         self._claim, self._node, self._site, self._tensor_array = claim, node, site, tensor_array
         self._kinds = claim.descriptor.callback_kinds
         self._stage = PARSE_OPERATOR if PARSE_OPERATOR in self._kinds else self._kinds[0]
         self._operator = OperatorHandle(node.name, claim.descriptor.target.rpartition("::")[2])
-        self.warnings: list[str] = []
+        self._warnings: list[str] = []
 
     def blame(self, error: BaseException) -> str:
         """The plugin's `path:line` that an error of `replacement` goes back to."""
@@ -75,7 +80,7 @@ class Binding:
             definition = next(named, definition)
         return failure_site(error, definition)
 
-    def replacement(self, target: Target) -> Graph:
+    def replacement(self, target: Target) -> Replacement:
         operator = self._operator
         if target.ir is not None:
             operator.defaults = {each.name: _thaw(each.default) for each in target.ir.attrs if each.default is not None}
@@ -85,15 +90,15 @@ class Binding:
             self._check_edges()
             operator.attrs.pop(ORIGINAL_TYPE, None)
             graph = self._decompose(target) if DECOMPOSE in self._kinds else self._emit(target)
-        outputs = graph_outputs(graph)
-        if any(each is not None and each._op._site is not self._site for each in outputs):
+        outputs = output_facts(graph)
+        if not was_built_at(graph, self._site):
             raise BindingError("decompose must build a new graph for each node, with a GraphBuilder made inside it")
         for index, is_used in enumerate(self._site.used_outputs):
             if is_used and (index >= len(outputs) or outputs[index] is None):
                 raise BindingError(
                     f"output {index} ({self._node.proto.output[index]!r}) is used, but the plugin gives no value for it"
                 )
-        return graph
+        return Replacement(graph, self._warnings)
 
     def _parse(self) -> None:
         node = self._node
@@ -105,8 +110,8 @@ class Binding:
         elif self._stage == PARSE_NODE:
             _bridge.call_parse_node(node.origin_type, create_node(node), self._operator)
         for attribute in node.proto.attribute:
-            if attribute.name not in node.read and attribute.name not in stored._COUNTS:
-                self.warnings.append(f"never read attribute {attribute.name!r}, which therefore has no effect")
+            if attribute.name not in node.read and attribute.name not in stored.COUNT_ATTRIBUTES:
+                self._warnings.append(f"never read attribute {attribute.name!r}, which therefore has no effect")
 
     def _check_edges(self) -> None:
         operator = self._operator
@@ -135,7 +140,7 @@ class Binding:
         graph = _bridge.call_decompose(self._node.origin_type, self._operator)
         for index, given in enumerate(self._site.inputs):
             if given is not None and index not in self._site.taken:
-                self.warnings.append(f"never took input {index}, which therefore has no effect")
+                self._warnings.append(f"never took input {index}, which therefore has no effect")
         return graph
 
     def _emit(self, target: Target) -> Graph:

@@ -8,8 +8,6 @@ from typing import NamedTuple, Self
 
 from custom_op._scope import Registry
 from custom_op.errors import InputError
-from custom_op.headers.prototypes import blocks, read_prototype
-from custom_op.headers.tokens import Unreadable, tokenize
 from custom_op.ir import CanonicalOp
 
 _SUFFIXES = (".h", ".hh", ".hpp", ".inc")
@@ -82,6 +80,10 @@ def add_headers(path: str | os.PathLike[str], registry: Registry) -> list[str]:
 
 
 def _read(path: Path) -> _Reading:
+    # Every command looks into the table of headers, but few have a header to parse.
+    from custom_op.headers.prototypes import blocks, read_prototype
+    from custom_op.headers.tokens import Unreadable, tokenize
+
     try:
         data = path.read_bytes()
     except OSError as error:
