@@ -53,10 +53,12 @@ def _arguments(signature: inspect.Signature, ports: Sequence[Any]) -> list[Any]:
     """A dynamic port stays a list where it has a parameter of its own, and is spread otherwise."""
     kinds = [parameter.kind for parameter in signature.parameters.values()]
     named = sum(kind in POSITIONAL for kind in kinds)
-    variadic = inspect.Parameter.VAR_POSITIONAL in kinds
-    lists = min(named, len(ports) - 1) if variadic else named if named <= len(ports) else 0
-    arguments = [*ports[: max(lists, 0)], *_flat(ports[max(lists, 0) :])]
-    while not variadic and len(arguments) > named and arguments[-1] is None:
+    if inspect.Parameter.VAR_POSITIONAL in kinds:
+        whole = min(named, len(ports[:-1]))  # the last port may begin in named parameters, as in `x, *rest`
+        return [*ports[:whole], *_flat(ports[whole:])]
+    whole = named if named <= len(ports) else 0  # more parameters than ports: one for each tensor
+    arguments = [*ports[:whole], *_flat(ports[whole:])]
+    while len(arguments) > named and arguments[-1] is None:
         arguments.pop()
     return arguments
 

@@ -14,8 +14,6 @@ from custom_op._signatures import ATTR_ANNOTATIONS, EMPTY, POSITIONAL, input_ann
 from custom_op.dtypes import DataType, numpy_dtypes
 from custom_op.tensors import TensorDesc
 
-_OUTPUT_ANNOTATIONS = {OutputType.REQUIRED: TensorDesc, OutputType.DYNAMIC: list[TensorDesc]}
-
 
 @dataclass(frozen=True)
 class OpInput:
@@ -108,8 +106,10 @@ def read_dtypes(dtypes: Any, inputs: Sequence[OpInput], outputs: Sequence[OpOutp
         accepted = numpy_dtypes([_data_type(item) for item in listed])
         if not accepted:
             raise ValueError(f"dtypes[{key!r}] accepts no dtype that an ONNX tensor can have")
-        positions = (tuple(port.index for port in ports if port.name in names) for ports in (inputs, outputs))
-        rules.append(DtypeRule(next(positions), next(positions), accepted, f"T{len(rules)}" if names is key else None))
+        of_inputs = tuple(port.index for port in inputs if port.name in names)
+        of_outputs = tuple(port.index for port in outputs if port.name in names)
+        symbol = f"T{len(rules)}" if isinstance(key, tuple) else None
+        rules.append(DtypeRule(of_inputs, of_outputs, accepted, symbol))
     return rules
 
 
@@ -154,9 +154,9 @@ def _output_kinds(function: Callable[..., Any]) -> list[OutputType]:
     items = typing.get_args(annotation) if typing.get_origin(annotation) is tuple else ()
     kinds = []
     for index, item in enumerate(items or (annotation,)):
-        kinds += [kind for kind, candidate in _OUTPUT_ANNOTATIONS.items() if item == candidate]
-        if len(kinds) == index:
+        if item not in (TensorDesc, list[TensorDesc]):
             raise TypeError(f"unsupported return annotation {spell(item)} at output index {index}; use {choices}")
+        kinds.append(OutputType.REQUIRED if item is TensorDesc else OutputType.DYNAMIC)
     return kinds
 
 

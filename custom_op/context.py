@@ -147,10 +147,11 @@ class HostCpuOpExecutionContext(NodeContext[Tensor]):
         if reordered or shape.origin_shape.size != shape.storage_shape.size:
             raise RuntimeError(f"output {index} cannot be {shape!r}: an ONNX tensor is stored in its origin shape")
         try:
-            array = np.full(shape.dims, "", object) if dtype is DataType.DT_STRING else None
-            array = np.zeros(shape.dims, dtype.to_numpy()) if array is None else array
+            array = np.zeros(shape.dims, dtype.to_numpy())
         except (ValueError, MemoryError) as error:
             raise RuntimeError(f"output {index} cannot be allocated as {shape.dims} {dtype.name}: {error}") from error
+        if dtype is DataType.DT_STRING:
+            array.fill("")
         tensor = self._outputs[index] = Tensor._lent(array, self._lease, owned=True)
         tensor._shape, tensor._format = shape, format._copy()
         self._workspaces.append(array)  # its address stays valid if the output is allocated again

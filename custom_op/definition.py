@@ -21,10 +21,10 @@ from custom_op.errors import (
     failure_site,
 )
 from custom_op.inference import InferMetaContext, run_inference
-from custom_op.ir import CanonicalOp, Layout, Port, TensorType, slot_name, slots
+from custom_op.ir import CanonicalOp, Layout, Port, TensorType, shapes_agree, slot_name, slots
 from custom_op.proto import OpProtoDescriptor
 from custom_op.registry import OpImplDescriptor
-from custom_op.shapes import from_dims, to_dims
+from custom_op.shapes import UNKNOWN_RANK, from_dims, to_dims
 from custom_op.tensors import TensorDesc
 
 
@@ -71,20 +71,30 @@ class CustomOp:
         outputs = list(slots(self.ir.outputs, layout.outputs))
         if self._rule is None:
             return [TensorType(_fixed_dtype(port, symbols), None) for port, _ in outputs]
+        rule = self._rule.infer_func
         descs = [None if value is None else self._desc(value) for value in inputs]
         attrs = {attr.name: attrs.get(attr.name) for attr in self._rule_ir.attrs}
-        try:
+
+        def ask(descs: Sequence[TensorDesc | None]) -> list[TensorType]:
             context = InferMetaContext(self._rule_ir, descs, attrs, layout, constant, node_name)
-            results = [_tensor_type(desc) for desc in run_inference(self._rule.infer_func, context)]
-            for (port, index), result in zip(outputs, results, strict=True):
-                if not port.accepts(result.dtype):
-                    raise TypeError(f"output {slot_name(port, index)} cannot be {result.dtype}")
+            return [_tensor_type(desc) for desc in run_inference(rule, context)]
+
+        try:
+            results = _true_at_any_rank(ask, descs)
+            for (port, index), (dtype, _) in zip(outputs, results, strict=True):
+                if not port.accepts(dtype):
+                    raise TypeError(f"output {slot_name(port, index)} cannot be {dtype}")
+                if dtype is not None and port.symbol in symbols and dtype != symbols[port.symbol]:
+                    raise TypeError(
+                        f"output {slot_name(port, index)} is {dtype}, "
+                        f"but shares its dtype with an input that is {symbols[port.symbol]}"
+                    )
         except OnnxPluginError:
             raise  # a Decline, or a weight that could not be read
         except Exception as error:
             if self.ir.origin == "library":
                 raise BindingError(f"{self.ir.op_type}: {error}") from error
-            site = failure_site(error, definition_site(self._rule.infer_func))
+            site = failure_site(error, definition_site(rule))
             raise PluginError(f"the inference of {self.ir.op_type} failed at {site}: {describe(error)}") from error
         return results
 
@@ -111,7 +121,7 @@ class CustomOp:
         ]
 
     def _checked(self, port: Port, index: int, output: np.ndarray | None, inferred: TensorType) -> np.ndarray:
-        if output is not None and port.accepts(output.dtype) and _agrees(output, inferred):
+        if output is not None and port.accepts(output.dtype) and inferred.admits(output):
             return output
         where, name = f"the kernel of {self.ir.op_type} at {self.kernel_site}", slot_name(port, index)
         if output is None:
@@ -173,6 +183,33 @@ class CustomOp:
         return TensorDesc(to_dims(value.shape), data_type)
 
 
+def _true_at_any_rank(
+    ask: Callable[[Sequence[TensorDesc | None]], list[TensorType]], descs: Sequence[TensorDesc | None]
+) -> list[TensorType]:
+    """A rule's answer, without the shapes that rest on taking an unknown rank for rank 1.
+
+    `[*x.dims[:-1], 8]` makes `[8]` of `[-2]`, and a runtime would fold that into the model. A true answer also holds
+    for matrices, so the rule is asked about those too.
+    """
+
+    def as_matrix(desc: TensorDesc | None) -> TensorDesc | None:
+        if desc is None or desc.dims != [UNKNOWN_RANK]:
+            return desc
+        return TensorDesc(to_dims((None, None)), desc.data_type)
+
+    results = ask(descs)
+    if all(result.shape is None for result in results) or (matrices := list(map(as_matrix, descs))) == list(descs):
+        return results
+    try:
+        others = ask(matrices)
+    except Exception:
+        return results  # the op takes no matrices, so the rule knows its ranks
+    return [
+        result if shapes_agree(result.shape, other.shape) else TensorType(result.dtype, None)
+        for result, other in zip(results, others, strict=True)
+    ]
+
+
 def _fixed_dtype(port: Port, symbols: Mapping[str, np.dtype[Any]]) -> np.dtype[Any] | None:
     if port.symbol is not None and port.symbol in symbols:
         return symbols[port.symbol]
@@ -186,12 +223,3 @@ def _tensor_type(desc: TensorDesc) -> TensorType:
 
 def _dtype_of(array: np.ndarray) -> np.dtype[Any]:
     return np.dtype(object) if array.dtype.kind in "SUT" else array.dtype
-
-
-def _agrees(array: np.ndarray, inferred: TensorType) -> bool:
-    if inferred.dtype is not None and array.dtype != inferred.dtype:
-        return False
-    if inferred.shape is None:
-        return True
-    sizes = zip(array.shape, inferred.shape, strict=False)
-    return array.ndim == len(inferred.shape) and all(real == size for real, size in sizes if isinstance(size, int))

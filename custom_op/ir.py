@@ -23,6 +23,17 @@ class TensorType(NamedTuple):
     dtype: np.dtype[Any] | None
     shape: tuple[int | str | None, ...] | None
 
+    def admits(self, array: np.ndarray) -> bool:
+        return (self.dtype is None or self.dtype == array.dtype) and shapes_agree(self.shape, array.shape)
+
+
+def shapes_agree(one: Sequence[int | str | None] | None, other: Sequence[int | str | None] | None) -> bool:
+    """Whether one array could have both shapes."""
+    if one is None or other is None:
+        return True
+    sizes = zip(one, other, strict=False)
+    return len(one) == len(other) and all(a == b for a, b in sizes if isinstance(a, int) and isinstance(b, int))
+
 
 @dataclass(frozen=True)
 class Port:

@@ -37,8 +37,7 @@ def find_stored_op(ir: CanonicalOp, registry: Registry) -> CustomOp:
         found = CustomOp(_with_rule(ir, rule), "the model", rule, kernel)
     else:
         found = CustomOp(rule.canonical(), definition_site(rule.infer_func), rule, kernel)
-    stored, now = ([port.name for port in op.inputs] for op in (ir, found.ir))
-    moved = any(old != new and old in now for old, new in zip(stored, now, strict=False))
+    moved = _have_moved(ir.inputs, found.ir.inputs) or _have_moved(ir.outputs, found.ir.outputs)
     if moved or _kinds(found.ir) != _kinds(ir) or _typed_attrs(found.ir) != _typed_attrs(ir):
         raise PluginError(
             f"the model stores {_signature(ir)}, but {found.site} defines {_signature(found.ir)}; "
@@ -85,6 +84,12 @@ def _with_rule(header: CanonicalOp, rule: OpProtoDescriptor | None) -> Canonical
     return replace(
         header, inputs=ports(header.inputs, own.inputs), outputs=ports(header.outputs, own.outputs), attrs=attrs
     )
+
+
+def _have_moved(stored: Sequence[Port], now: Sequence[Port]) -> bool:
+    """Wiring is by position, so a port may be renamed, but must not turn up in another place."""
+    names = [port.name for port in now]
+    return any(port.name != name and port.name in names for port, name in zip(stored, names, strict=False))
 
 
 def _kinds(ir: CanonicalOp) -> tuple[list[int], list[int]]:

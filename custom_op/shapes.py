@@ -30,10 +30,17 @@ class Unknown(int):
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __rpow__ = _absorb
     __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _absorb
-    __lshift__ = __rshift__ = _absorb
+    __lshift__ = __rshift__ = __and__ = __rand__ = __or__ = __ror__ = _absorb
 
     def __neg__(self) -> int:
         return Unknown(int(self))
+
+    __abs__ = __neg__
+
+    def __divmod__(self, other: int) -> tuple[int, int]:
+        return self // other, self % other
+
+    __rdivmod__ = __divmod__
 
 
 def to_dims(shape: Sequence[int | str | None] | None) -> list[int]:

@@ -14,7 +14,7 @@ from custom_op.headers.types import data_type_named
 _MAX_DEPTH = 32
 _MAX_STEPS = 20_000
 _INTEGER = re.compile(r"(0[xX][\da-fA-F]+|0[bB][01]+|\d+)[uUlL]*")
-_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "0": "\0"}
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "0": "\0", "\\": "\\", '"': '"', "'": "'"}
 _QUALIFIERS = {"ge", "std", "DataType", "::"}
 _CONSTANTS: dict[str, Any] = {
     "true": True,
@@ -124,9 +124,15 @@ class _Parser:
             self.take("}")
             return items
         if text.startswith(('"', "'")) and text[1:].endswith(text[0]):
-            string = re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), text[1:-1])
+            string = re.sub(r"\\(\d+|.)", _unescaped, text[1:-1])
             return string + self._operand(depth + 1) if self.peek().startswith('"') else string
         return _scalar(text)
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    if escape[1] not in _ESCAPES:
+        raise ValueError(f"the escape {escape[0]} is not read")
+    return _ESCAPES[escape[1]]
 
 
 def _scalar(text: str) -> Any:

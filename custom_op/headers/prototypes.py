@@ -1,5 +1,6 @@
 """Finds the `REG_OP` blocks among a header's tokens, and reads their clauses."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
@@ -73,6 +74,10 @@ def read_prototype(block: list[Token], macros: Mapping[str, list[Token]], warn: 
     ports = [replace(port, symbol=None) if port.symbol in lists else port for port in ports]
     inputs = tuple(port for port in ports if isinstance(port.kind, InputType))
     outputs = tuple(port for port in ports if isinstance(port.kind, OutputType))
+    for declared in (inputs, outputs, attrs):
+        for name, count in Counter(each.name for each in declared).items():
+            if count > 1:
+                warn(block[0].line, f"{op_type} declares '{name}' {count} times; every branch of an #if is read")
     return CanonicalOp(op_type, "header", inputs, outputs, tuple(attrs))
 
 

@@ -28,22 +28,35 @@ class Unreadable(Exception):
 
 
 def tokenize(source: str) -> tuple[list[Token], dict[str, list[Token]]]:
-    """The tokens outside comments, directives and `#if 0`, and the macros that take no arguments."""
+    """The tokens outside comments, directives and `#if 0`, and the macros that take no arguments.
+
+    A macro with two meanings is left out, since either could be the one that a prototype sees.
+    """
     tokens: list[Token] = []
     macros: dict[str, list[Token]] = {}
+    ambiguous: set[str] = set()
     skipping = 0  # the depth of conditionals from the enclosing `#if 0`
     for line, call_like in _logical_lines(source):
-        words = [token.text for token in line[:4]]
-        if words[0] != "#":
+        if line[0].text != "#":
             tokens += [] if skipping else line
-        elif skipping:
-            skipping += (words[1:2] in (["if"], ["ifdef"], ["ifndef"])) - (words[1:2] == ["endif"])
-            skipping -= skipping == 1 and words[1:2] in (["else"], ["elif"])
-        elif words[1:] == ["if", "0"]:
+            continue
+        directive, *words = _texts(line[1:]) or [""]
+        if skipping:
+            if directive in ("if", "ifdef", "ifndef"):
+                skipping += 1
+            elif directive == "endif" or (skipping == 1 and directive in ("else", "elif")):
+                skipping -= 1
+        elif directive == "if" and words == ["0"]:
             skipping = 1
-        elif words[1:2] == ["define"] and len(words) > 2 and not call_like:
-            macros[words[2]] = line[3:]
-    return tokens, macros
+        elif directive == "define" and words and not call_like:
+            name, *body = words
+            if _texts(macros.setdefault(name, line[3:])) != body:
+                ambiguous.add(name)
+    return tokens, {name: body for name, body in macros.items() if name not in ambiguous}
+
+
+def _texts(tokens: list[Token]) -> list[str]:
+    return [token.text for token in tokens]
 
 
 def _logical_lines(source: str) -> list[tuple[list[Token], bool]]:
@@ -83,4 +96,4 @@ def split_commas(tokens: list[Token]) -> list[list[Token]]:
 
 
 def spelled(tokens: list[Token]) -> str:
-    return "".join(token.text for token in tokens)[:80]
+    return "".join(_texts(tokens))[:80]

@@ -123,11 +123,32 @@ def test_junk_types(write, declared, expected):
 
 
 @pytest.mark.parametrize(
-    "clause", [".INPUT(x, DT_FLOAT32)", ".ATTR(a, Int, kLimit)", ".ATTR(a, Int)", ".ATRR(a, Int, 1)", ".GRAPH(body)"]
+    "clause",
+    [
+        ".INPUT(x, DT_FLOAT32)",
+        ".ATTR(a, Int, kLimit)",
+        ".ATTR(a, Int)",
+        r'.ATTR(a, String, "\x41")',
+        r'.ATTR(a, String, "\012")',
+        ".ATTR(a, Int, TWICE)\n#define TWICE 1\n#undef TWICE\n#define TWICE 2",
+        ".ATRR(a, Int, 1)",
+        ".GRAPH(body)",
+    ],
 )
 def test_junk_is_reported(write, clause):
     with pytest.warns(UserWarning, match=r"ops\.h:2: "):
         assert len(read_op_header(write(prototype(clause)))) == 1
+
+
+def test_a_port_in_both_branches_of_a_conditional_is_reported(write):
+    with pytest.warns(UserWarning, match=r"ops\.h:1: Op declares 'x' 2 times"):
+        read_op_header(write(prototype("#ifdef A\n.INPUT(x, DT_FLOAT)\n#else\n.INPUT(x, DT_INT8)\n#endif")))
+
+
+def test_a_disabled_block_ends_at_its_own_else(write):
+    clauses = "#if 0\n#ifdef A\n#else\n.INPUT(a, DT_FLOAT)\n#endif\n.INPUT(b, DT_FLOAT)\n#else\n.INPUT(c, DT_FLOAT)"
+    [op] = read_op_header(write(prototype(f"{clauses}\n#endif\n#")))
+    assert [port.name for port in op.inputs] == ["c"]
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,10 @@
 """A kernel that runs again and again must not be served what an earlier run left."""
 
 import numpy as np
-import pytest
 
-from converters.testing import isolated_registry  # noqa: F401
 from custom_op import TensorDesc, get_infer_ctx, numpy_kernel, register_op
 from custom_op._scope import current_registry
 from custom_op.operators import find_op
-
-pytestmark = pytest.mark.usefixtures("isolated_registry")
 
 
 def test_inference_follows_new_shapes_and_values():
