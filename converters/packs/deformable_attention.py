@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from converters.packs.sampling import coordinate_tolerance, places
-from converters.packs.steps import widen
+from converters.packs.sampling import coordinate_tolerance
+from converters.packs.steps import places, widen
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value
 
 

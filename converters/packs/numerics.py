@@ -34,6 +34,10 @@ def log_softmax(x: Array) -> Array:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
 
 
+def softmax(x: Array) -> Array:
+    return np.asarray(np.exp(log_softmax(x)))
+
+
 def standardize(x: Array, trailing: int, epsilon: float) -> tuple[Array, Array, Array]:
     """`x` at zero mean and unit variance over its last `trailing` axes, then the mean and the inverse deviation."""
     axes = tuple(range(-trailing, 0))

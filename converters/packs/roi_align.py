@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from converters.packs.sampling import places, size_as
-from converters.packs.steps import widen
+from converters.packs.steps import places, size_as, widen
 from converters.packs.suppression import crowded_boxes
 from onnx_plugin import Builder, Decline, Feed, Value
 

@@ -16,3 +16,16 @@ def widen(x: Value) -> Value:
 def scalar(op: Builder, x: Value) -> Value:
     """A single element of any rank, at rank 0."""
     return x if x.shape == () else op.Reshape(x, [])
+
+
+def places(op: Builder, count: int | Value, trailing: int = 0) -> Value:
+    """0 to `count - 1` as int64, along an axis that has `trailing` axes of size 1 after it."""
+    if isinstance(count, int):
+        return op.constant(np.arange(count, dtype=np.int64).reshape(count, *[1] * trailing))
+    steps = op.Range(0, count, 1)
+    return op.Unsqueeze(steps, axes=list(range(1, trailing + 1))) if trailing else steps
+
+
+def size_as(op: Builder, size: int | Value, like: Value) -> Value:
+    """A fixed or dynamic size, in the dtype of `like`."""
+    return op.constant(size, like.dtype) if isinstance(size, int) else size.to(like.dtype)

@@ -10,17 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from converters.packs.sampling import places
-from converters.packs.steps import widen
+from converters.packs.steps import places, widen
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value
 
 OUT = -np.inf
 
 Rule = Callable[[Value, Value], Value]
 """From boxes [groups, K, 4], best first, and which of them compete [groups, K], to which of them stay."""
-
-ORDER = Tolerance("a rounding error before it can reorder or drop a detection")
-"""It allows the node itself nothing, but keeps the model's end-to-end error from being judged."""
 
 
 class Detections(NamedTuple):
@@ -59,21 +55,23 @@ def upright(op: Builder, boxes: Value) -> tuple[Value, Value]:
     return op.Min(first, second), op.Max(first, second)
 
 
-def select(op: Builder, boxes: Value, scores: Value, limit: int | Value, iou_threshold: float, *floor: float) -> Value:
-    """NonMaxSuppression for any threshold; the standard op takes only 0 to 1."""
+def select(
+    op: Builder, boxes: Value, scores: Value, limit: int | Value, iou_threshold: float, floor: float | None = None
+) -> Value:
+    """NonMaxSuppression among the scores above `floor`, for any threshold; the standard op takes only 0 to 1."""
     boxes = boxes.to(np.float32)
     if iou_threshold < 0:  # Even boxes that are apart remove each other, as equal ones do.
         boxes = op.Expand(op.constant([0.0, 0.0, 1.0, 1.0]), op.dims(boxes))
     most = op.constant([limit]) if isinstance(limit, int) else op.Reshape(limit, [1])
-    thresholds = [[each] for each in (min(max(iou_threshold, 0.0), 1.0), *floor)]
-    return op.NonMaxSuppression(boxes, scores.to(np.float32), most, *thresholds)
+    overlap = min(max(iou_threshold, 0.0), 1.0)
+    return op.NonMaxSuppression(boxes, scores.to(np.float32), most, [overlap], None if floor is None else [floor])
 
 
 def survivors(op: Builder, boxes: Value, competing: Value, limit: int, iou_threshold: float) -> Value:
     """Which of the boxes [groups, K, 4] stay. `competing` [groups, contests, K] puts each in one contest at most."""
     size = competing.dim(2)
     merit = op.Where(competing, (size - places(op, size)).to(np.float32), 0.0)
-    chosen = op.Gather(select(op, boxes, merit, limit, iou_threshold, 0.5), [0, 2], axis=1)
+    chosen = op.Gather(select(op, boxes, merit, limit, iou_threshold, floor=0.5), [0, 2], axis=1)
     nothing = op.ConstantOfShape([boxes.dim(0), size])
     return op.ScatterND(nothing, chosen, op.ConstantOfShape([chosen.dim(0)], value=1.0)) > 0
 
@@ -180,12 +178,6 @@ def ask_for_crowd(boxes: Feed, scores: Feed, classes: int | None, shared: bool =
     return boxes.shape if boxes.shape[-1] == 4 else None
 
 
-def counted_rows(outputs: list[NDArray[Any] | None]) -> list[NDArray[np.bool_] | None]:
-    """Masks for outputs that start with the count of each image's detections."""
-    count = outputs[0]
-    masks: list[NDArray[np.bool_] | None] = [None] * len(outputs)
-    for index, rows in enumerate(outputs[1:], 1):
-        if count is not None and rows is not None:
-            used = np.arange(rows.shape[1]) < count.reshape(-1, 1)
-            masks[index] = used.reshape(used.shape + (1,) * (rows.ndim - 2))
-    return masks
+def order_tolerance(outputs: object) -> Tolerance:
+    """It allows the node itself nothing, but keeps the model's end-to-end error from being judged."""
+    return Tolerance("a rounding error before it can reorder or drop a detection")

@@ -133,10 +133,10 @@ _attention = hints(source="NPUFusedAttentionScore", domain=DOMAINS)
 def _hidden_rows(outputs: object, query: object, key: object, value: object, mask: NDArray[Any]) -> Tolerance | None:
     shifts = abs(mask.astype(np.float32).max(axis=-1, initial=-np.inf))
     shift = float(shifts.max(initial=0, where=np.isfinite(shifts)))
+    if shift <= 10:
+        return None
     error = min(2 * shift * float(np.finfo(np.float32).eps), 1)
-    return (
-        Tolerance("in a row that is hidden throughout, the mask rounds the scores", rtol=error) if shift > 10 else None
-    )
+    return Tolerance("in a row that is hidden throughout, the mask rounds the scores", rtol=error)
 
 
 @_attention.inputs

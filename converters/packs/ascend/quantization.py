@@ -6,8 +6,7 @@ import numpy as np
 
 from converters.packs.ascend import DOMAINS
 from converters.packs.ascend.conventions import numbered_dtype, optional
-from converters.packs.sampling import places
-from converters.packs.steps import scalar, widen
+from converters.packs.steps import places, scalar, widen
 from custom_op import DataType
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
@@ -204,10 +203,10 @@ def ascend_dequant(
     """Scales a quantized layer's int32 sums to floats, with an optional ReLU."""
     _require_default_precision(fakequant_precision_mode)
     scale = _unpacked(op, deq_scale)
-    axis, fallback = 1, -1
     if not _is_single(scale) and scale.rank == 1 and x.rank in (1, 3):
-        axis = fallback = 0 if x.rank == 1 else _channel_of_three(x, scale)
-    scale = _along(op, scale, x, axis, fallback)
+        scale = _along(op, scale, x, 0 if x.rank == 1 else _channel_of_three(x, scale))
+    else:
+        scale = _along(op, scale, x, 1, fallback=-1)
     y = x.to(np.float32) * scale
     y = op.Relu(y) if relu_flag else y
     return (y * scale if sqrt_mode else y).to(numbered_dtype("dtype", dtype, _FLOATS))

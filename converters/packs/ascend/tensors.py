@@ -1,16 +1,14 @@
 """Ascend's one-hot, slicing, layout and RoI ops."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from converters.packs.ascend import DOMAINS
 from converters.packs.roi_align import Pooling, ask_for_rois, roi_align, split_rois
-from converters.packs.sampling import coordinate_tolerance, places
-from converters.packs.steps import END
-from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
+from converters.packs.sampling import image_tolerance
+from converters.packs.steps import END, places
+from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
 
 @decomposition(source="NPUOneHot", domain=DOMAINS)
@@ -118,11 +116,7 @@ def npu_roi_align(
 
 
 _roi = hints(source="NPURoiAlign", domain=DOMAINS)
-
-
-@_roi.tolerance
-def _roi_tolerance(outputs: object, features: NDArray[Any]) -> Tolerance | None:
-    return coordinate_tolerance(features.shape[2:])
+_roi.tolerance(image_tolerance)
 
 
 @_roi.inputs

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from converters.packs.aten import DOMAINS
-from converters.packs.sampling import ask_for_grid, coordinate_tolerance, torch_grid_sample
+from converters.packs.sampling import ask_for_grid, image_tolerance, torch_grid_sample
 from converters.packs.steps import scalar
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
 
@@ -57,7 +57,7 @@ _hints = hints(source="ATen", domain=DOMAINS)
 
 @_hints.tolerance
 def _tolerance(outputs: object, x: NDArray[Any], *, operator: str) -> Tolerance | None:
-    return coordinate_tolerance(x.shape[2:]) if operator == "grid_sampler" else None
+    return image_tolerance(outputs, x) if operator == "grid_sampler" else None
 
 
 @_hints.inputs
@@ -65,7 +65,7 @@ def _inputs(rng: np.random.Generator, x: Feed, second: Feed | None, *, operator:
     if second is None:
         return
     if operator == "grid_sampler":
-        ask_for_grid(x, second)
+        ask_for_grid(rng, x, second)
     elif operator == "triu":
         second.between(-2, 2)
     elif x.shape:

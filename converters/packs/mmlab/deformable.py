@@ -1,16 +1,15 @@
 """Deformable convolution and deformable attention."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from converters.packs.deformable_attention import ask_for_levels, deformable_attention, level_tolerance
 from converters.packs.mmlab import DOMAINS
-from converters.packs.sampling import coordinate_tolerance, places, size_as
-from converters.packs.steps import widen
-from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
+from converters.packs.sampling import image_tolerance
+from converters.packs.steps import places, size_as, widen
+from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
 Pair = int | Sequence[int]
 
@@ -136,11 +135,7 @@ _attention.tolerance(level_tolerance)
 _attention.inputs(ask_for_levels)
 
 _convolution = hints(source=("MMCVModulatedDeformConv2d", "MMCVDeformConv2d"), domain=DOMAINS)
-
-
-@_convolution.tolerance
-def _convolution_tolerance(outputs: object, x: NDArray[Any]) -> Tolerance | None:
-    return coordinate_tolerance(x.shape[2:])
+_convolution.tolerance(image_tolerance)
 
 
 @_convolution.inputs

@@ -4,9 +4,8 @@ import numpy as np
 
 from converters.packs import suppression
 from converters.packs.mmlab import DOMAINS, OWN_DOMAINS
-from converters.packs.sampling import places
-from converters.packs.steps import widen
-from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
+from converters.packs.steps import places, widen
+from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
 
 @decomposition(source="TRTBatchedNMS", domain=DOMAINS, declines="a keep_topk below 1")
@@ -88,12 +87,8 @@ def grid_priors(op: Builder, base: Value, rows: Value, columns: Value, *, stride
 
 _batched = hints(source="TRTBatchedNMS", domain=DOMAINS)
 _plain = hints(source="NonMaxSuppression", domain=OWN_DOMAINS)
-
-
-@_batched.tolerance
-@_plain.tolerance
-def _order(outputs: object) -> Tolerance:
-    return suppression.ORDER
+_batched.tolerance(suppression.order_tolerance)
+_plain.tolerance(suppression.order_tolerance)
 
 
 @_batched.inputs

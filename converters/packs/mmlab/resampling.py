@@ -1,15 +1,13 @@
 """Grid sampling, bicubic resizing and adaptive pooling."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from converters.packs.mmlab import DOMAINS
-from converters.packs.sampling import ask_for_grid, coordinate_tolerance, places, torch_grid_sample
-from converters.packs.steps import widen
-from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
+from converters.packs.sampling import ask_for_grid, image_tolerance, torch_grid_sample
+from converters.packs.steps import places, widen
+from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
 
 @decomposition(source="grid_sampler", domain=DOMAINS, min_opset=16)
@@ -61,18 +59,9 @@ def _averages(op: Builder, size: int | Value, count: int | Value, like: Value) -
 
 
 _sampler = hints(source="grid_sampler", domain=DOMAINS)
-_bicubic = hints(source="TRTBicubicInterpolate", domain=DOMAINS)
-
-
-@_sampler.tolerance
-@_bicubic.tolerance
-def _tolerance(outputs: object, x: NDArray[Any]) -> Tolerance | None:
-    return coordinate_tolerance(x.shape[2:])
-
-
-@_sampler.inputs
-def _sampler_inputs(rng: np.random.Generator, x: Feed, grid: Feed) -> None:
-    ask_for_grid(x, grid)
+_sampler.tolerance(image_tolerance)
+_sampler.inputs(ask_for_grid)
+hints(source="TRTBicubicInterpolate", domain=DOMAINS).tolerance(image_tolerance)
 
 
 @hints(source="AdaptiveAvgPool2d", domain=DOMAINS).inputs

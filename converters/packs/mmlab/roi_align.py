@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from converters.packs.mmlab import DOMAINS
 from converters.packs.roi_align import Pooling, ask_for_rois, roi_align, split_rois
-from converters.packs.sampling import coordinate_tolerance, places
+from converters.packs.sampling import image_tolerance
+from converters.packs.steps import places
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
 
 
@@ -53,7 +54,8 @@ def multi_level(
     sides = far - near
     # floor(log2(size)), held to the levels there are, is the number of powers of two that the size reaches.
     size = op.Sqrt(op.ReduceProd(sides, axes=[1])) / finest_scale + 1e-6
-    level = op.ReduceSum((size >= [np.inf, *(2.0**n for n in range(1, len(levels)))]).to(np.int64), [1], keepdims=0)
+    powers = [*(2.0**n for n in range(1, len(levels))), np.inf]  # The last keeps the list from being empty.
+    level = op.ReduceSum((size >= powers).to(np.int64), axes=[1], keepdims=0)
     if roi_scale_factor > 0 and roi_scale_factor != 1:
         centre, half = (near + far) * 0.5, (sides + 1) * roi_scale_factor * 0.5 - 0.5
         near, far = centre - half, centre + half
@@ -70,17 +72,13 @@ def multi_level(
 
 
 _single = hints(source="MMCVRoiAlign", domain=DOMAINS)
+_single.tolerance(image_tolerance)
 _multi = hints(source="MMCVMultiLevelRoiAlign", domain=DOMAINS)
-
-
-@_single.tolerance
-def _single_tolerance(outputs: object, x: NDArray[Any]) -> Tolerance | None:
-    return coordinate_tolerance(x.shape[2:])
 
 
 @_multi.tolerance
 def _multi_tolerance(outputs: object, rois: NDArray[Any], finest: NDArray[Any]) -> Tolerance | None:
-    return coordinate_tolerance(finest.shape[2:])
+    return image_tolerance(outputs, finest)
 
 
 @_single.inputs

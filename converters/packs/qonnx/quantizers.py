@@ -45,8 +45,10 @@ def _number(value: Value) -> Number:
 
 def _clamp(op: Builder, v: Value, bits: Number, signed: int, narrow: int) -> Value:
     count = 2.0 ** (bits - 1 if signed else bits)
-    low = (1 - count if narrow else -count) if signed else 0.0
-    high = count - 1 if signed or not narrow else count - 1 - 1
+    if signed:
+        low, high = 1 - count if narrow else -count, count - 1
+    else:
+        low, high = 0.0, count - 1 - 1 if narrow else count - 1
     if isinstance(bits, Value) and bits.shape != ():
         return op.Min(op.Max(v, low), high)
     return op.Clip(v, low, high)

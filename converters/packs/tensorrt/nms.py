@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from converters.packs import suppression
-from converters.packs.sampling import places
+from converters.packs.steps import places
 from converters.packs.suppression import OUT
 from converters.packs.tensorrt import DOMAINS
-from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
+from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
 _BATCHED = ("BatchedNMS_TRT", "BatchedNMSDynamic_TRT")
 _MOST_CANDIDATES = 4096
@@ -156,19 +156,21 @@ def _pixel_survivors(op: Builder, boxes: Value, competing: Value, limit: int, th
 
 _efficient = hints(source="EfficientNMS_TRT", domain=DOMAINS)
 _batched = hints(source=_BATCHED, domain=DOMAINS)
-
-
-@_efficient.tolerance
-@_batched.tolerance
-def _order(outputs: object) -> Tolerance:
-    return suppression.ORDER
+_efficient.tolerance(suppression.order_tolerance)
+_batched.tolerance(suppression.order_tolerance)
 
 
 @_efficient.defined
 @_batched.defined
 def _counted_rows(outputs: list[NDArray[Any] | None]) -> list[NDArray[np.bool_] | None]:
     """Rows past an image's count have no meaning."""
-    return suppression.counted_rows(outputs)
+    count = outputs[0]
+    masks: list[NDArray[np.bool_] | None] = [None] * len(outputs)
+    for index, rows in enumerate(outputs[1:], 1):
+        if count is not None and rows is not None:
+            used = np.arange(rows.shape[1]) < count.reshape(-1, 1)
+            masks[index] = used.reshape(used.shape + (1,) * (rows.ndim - 2))
+    return masks
 
 
 @_efficient.inputs

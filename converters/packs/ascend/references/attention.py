@@ -4,12 +4,8 @@ import numpy as np
 
 from converters.packs.ascend import DOMAINS
 from converters.packs.ascend.references.conventions import given
-from converters.packs.numerics import Array, log_softmax, precise
+from converters.packs.numerics import Array, log_softmax, precise, softmax
 from onnx_plugin import Decline, reference
-
-
-def _softmax(x: Array) -> Array:
-    return np.asarray(np.exp(log_softmax(x)))
 
 
 @reference(source="NPURotaryMul", domain=DOMAINS)
@@ -28,7 +24,7 @@ def rotary_mul(x: Array, cos: Array, sin: Array, *, rotary_mode: str = "half") -
 def scaled_masked_softmax(x: Array, mask: Array, *, scale: float = 1.0, fixed_triu_mask: int = 0) -> Array:
     if fixed_triu_mask:
         raise Decline("fixed_triu_mask is set, a mode that the vendor documents as unfinished")
-    return _softmax(np.where(mask, -10000, precise(x) * scale)).astype(x.dtype)
+    return softmax(np.where(mask, -10000, precise(x) * scale)).astype(x.dtype)
 
 
 @reference(source="NPUMaskedSoftmaxWithRelPosBias", domain=DOMAINS)
@@ -40,7 +36,7 @@ def masked_softmax_with_rel_pos_bias(
     if (mask := given(mask)) is not None:
         per_window = precise(mask).reshape(-1, 1, rows, columns)
         logits = logits.reshape(-1, len(per_window), heads, rows, columns) + per_window
-    return _softmax(logits).reshape(x.shape).astype(x.dtype)
+    return softmax(logits).reshape(x.shape).astype(x.dtype)
 
 
 @reference(source="NPUFusedAttentionScore", domain=DOMAINS)
@@ -64,7 +60,7 @@ def fused_attention_score(
     # dx_transpose concerns the gradient only.
     if query_transpose or key_transpose or value_transpose or bmm_score_transpose_a or bmm_score_transpose_b:
         raise Decline("a transpose flag is set, and the vendor does not say which layout it stands for")
-    context = _softmax(scale * precise(query) @ precise(key).swapaxes(-1, -2) + precise(mask)) @ precise(value)
+    context = softmax(scale * precise(query) @ precise(key).swapaxes(-1, -2) + precise(mask)) @ precise(value)
     batch, heads, length, depth = context.shape
     return np.asarray(context).swapaxes(1, 2).reshape(batch * length, heads * depth).astype(query.dtype)
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from converters.packs.microsoft.attention import valid_caches, valid_inputs
 from converters.packs.microsoft.attention.masks import DEFAULT_FILTER
-from converters.packs.microsoft.attention.references import Array, mask_penalty
+from converters.packs.microsoft.attention.references import mask_penalty
+from converters.packs.numerics import Array
 from onnx_plugin import Tolerance
 
 Outputs = list[Any]
@@ -41,9 +42,8 @@ def _masked_rows(
     if not step.any():
         return None
     per_head = np.broadcast_to(step, (batch, num_heads, queries)).swapaxes(1, 2)
-    atol = np.repeat(per_head, hidden // num_heads, axis=2) * np.abs(y[np.isfinite(y)].astype(np.float32)).max(
-        initial=0
-    )
+    largest = np.abs(y[np.isfinite(y)].astype(np.float32)).max(initial=0)
+    atol = np.repeat(per_head, hidden // num_heads, axis=2) * largest
     reason = "in a row with every key masked, the mask's value rounds the scores"
     return [Tolerance(reason, atol=2 * atol), *[None] * (len(outputs) - 1)]
 

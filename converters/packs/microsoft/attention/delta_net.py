@@ -139,9 +139,9 @@ def _activated_decay(
         raise Decline(f"gate_activation is none, or softplus or sigmoid with a_log and dt_bias; it is {activation!r}")
     rate = op.Unsqueeze(op.Exp(a_log), axes=[1])
     shifted = decay + op.Reshape(dt_bias, [a_log.dim(0), -1])
-    return (
-        -rate * op.Softplus(shifted) if activation in ("softplus", "qwen") else lower_bound * op.Sigmoid(rate * shifted)
-    )
+    if activation in ("softplus", "qwen"):
+        return -rate * op.Softplus(shifted)
+    return lower_bound * op.Sigmoid(rate * shifted)
 
 
 def _first_tokens(op: Builder, x: Value, count: Value, capacity: int) -> Value:

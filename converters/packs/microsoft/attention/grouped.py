@@ -24,7 +24,7 @@ from onnx_plugin import Builder, Decline, Value, decomposition
 @decomposition(
     source="GroupQueryAttention",
     domain=ANY_DOMAIN,
-    declines="float8 caches; a past without present outputs, unless K and V are empty; a window of 0",
+    declines="float8 caches; a past without present outputs, unless K and V may be empty; a window of 0",
 )
 def group_query_attention(
     op: Builder,

@@ -1,14 +1,10 @@
 """numpy oracles for what onnxruntime's CPU build does not run, written from the schemas and apart from the pack."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from converters.packs.microsoft import ANY_DOMAIN
+from converters.packs.numerics import Array, precise, softmax
 from onnx_plugin import Decline, reference
-
-Array = NDArray[Any]
 
 
 @reference(source="MultiHeadAttention", domain=ANY_DOMAIN)
@@ -33,8 +29,8 @@ def multi_head_attention(
         raise Decline("the reference does not cover a shared cache buffer")
     q, k, v = _by_token(query, key, value, bias, num_heads)
     if past_key is not None and past_value is not None:
-        k = np.concatenate([past_key.swapaxes(1, 2).astype(np.float64), k], axis=1)
-        v = np.concatenate([past_value.swapaxes(1, 2).astype(np.float64), v], axis=1)
+        k = np.concatenate([precise(past_key.swapaxes(1, 2)), k], axis=1)
+        v = np.concatenate([precise(past_value.swapaxes(1, 2)), v], axis=1)
     batch, queries, keys = len(q), q.shape[1], k.shape[1]
     past = 0 if past_key is None else past_key.shape[2]
     if unidirectional == 1 and past + queries != keys:
@@ -45,7 +41,7 @@ def multi_head_attention(
         if attention_bias is not None:
             scores = scores + attention_bias.astype(np.float32)
         scores = scores + mask_penalty(key_padding_mask, (batch, queries, keys), mask_filter_value, unidirectional == 1)
-    y = np.einsum("bnst,btnh->bsnh", _softmax(scores), v).reshape(batch, queries, -1)
+    y = np.einsum("bnst,btnh->bsnh", softmax(precise(scores)), v).reshape(batch, queries, -1)
     with np.errstate(over="ignore"):
         return tuple(x.astype(query.dtype) for x in (y, k.swapaxes(1, 2), v.swapaxes(1, 2), scores))
 
@@ -80,15 +76,15 @@ def sparse_attention(
         at = s if total_sequence_length.item() == tokens else int(key_total_sequence_lengths.flat[b]) - tokens + s
         queries, keys[b, :, at], values[b, :, at] = q[b, s], k[b, s], v[b, s]
         if do_rotary == 1 and cos_cache is not None and sin_cache is not None:
-            turn = cos_cache[at].astype(np.float64) + 1j * sin_cache[at].astype(np.float64)
+            turn = precise(cos_cache[at]) + 1j * precise(sin_cache[at])
             queries, keys[b, :, at] = (_turned(x, turn, rotary_interleaved == 1) for x in (q[b, s], k[b, s]))
         for head in range(num_heads):
             layout, shared = head % len(block_row_indices), head * kv_num_heads // num_heads
             first, last = block_row_indices[layout, at // sparse_block_size :][:2]
             chosen = np.isin(np.arange(at + 1) // sparse_block_size, block_col_indices[layout, first:last])
-            scores = keys[b, shared, : at + 1].astype(np.float64) @ queries[head].astype(np.float64)
+            scores = precise(keys[b, shared, : at + 1]) @ precise(queries[head])
             scores = np.where(chosen, scores * (scale or size**-0.5), np.finfo(np.float32).min)
-            y[b, s, head] = _softmax(scores) @ values[b, shared, : at + 1].astype(np.float64)
+            y[b, s, head] = softmax(scores) @ precise(values[b, shared, : at + 1])
     return y.reshape(batch, tokens, -1).astype(query.dtype), keys, values
 
 
@@ -120,28 +116,20 @@ def _by_token(query: Array, key: Array | None, value: Array | None, bias: Array 
         k, v, biased = key.swapaxes(1, 2), value.swapaxes(1, 2), 1
     else:
         k, v = (x.reshape(*x.shape[:2], heads, -1) for x in (key, value))
-    parts = [x.astype(np.float64) for x in (q, k, v)]
+    parts = [precise(x) for x in (q, k, v)]
     if bias is not None:
         hidden = heads * q.shape[-1]
-        for part, addend in zip(parts[:biased], np.split(bias.astype(np.float64), [hidden, 2 * hidden]), strict=False):
+        for part, addend in zip(parts[:biased], np.split(precise(bias), [hidden, 2 * hidden]), strict=False):
             part += addend.reshape(heads, -1)
     return parts
-
-
-def _softmax(scores: Array) -> Array:
-    wide = scores.astype(np.float64)
-    weights: Array = np.exp(wide - wide.max(axis=-1, keepdims=True))
-    weights /= weights.sum(axis=-1, keepdims=True)
-    return weights
 
 
 def _turned(x: Array, turn: Array, interleaved: bool) -> Array:
     """Pairs of channels, taken as complex numbers and multiplied by `turn`."""
     half = len(turn)
-    real, imaginary = (
-        (np.s_[0 : 2 * half : 2], np.s_[1 : 2 * half : 2]) if interleaved else (np.s_[:half], np.s_[half : 2 * half])
-    )
-    product = (x[:, real].astype(np.float64) + 1j * x[:, imaginary].astype(np.float64)) * turn
+    real = 2 * np.arange(half) if interleaved else np.arange(half)
+    imaginary = real + (1 if interleaved else half)
+    product = (precise(x[:, real]) + 1j * precise(x[:, imaginary])) * turn
     out = x.copy()
     out[:, real], out[:, imaginary] = product.real, product.imag
     return out

@@ -34,9 +34,8 @@ def rotary_embedding(
     if scale not in (0, 1):
         raise Decline(f"the kernel ignores scale={scale:g}; remove it, or multiply the caches by it")
     width = cos_cache.dim(1)
-    if rotary_embedding_dim % 2 or (
-        rotary_embedding_dim and isinstance(width, int) and 2 * width != rotary_embedding_dim
-    ):
+    misfit = rotary_embedding_dim and isinstance(width, int) and 2 * width != rotary_embedding_dim
+    if misfit or rotary_embedding_dim % 2:
         raise Decline(
             f"the kernel misreads caches whose width is not half of rotary_embedding_dim={rotary_embedding_dim}"
         )

@@ -40,14 +40,11 @@ def sparse_attention(
     step = Step.of(op, column(op, key_total_sequence_lengths), total, q.dim(2))
     if do_rotary == 1:
         q, k = rotate_step(op, q, k, cos_cache, sin_cache, step.positions, rotary_interleaved)
-    present_key, present_value = (
-        overwrite_rows(op, past_key, k, step.kept),
-        overwrite_rows(op, past_value, v, step.kept),
-    )
+    present_key = overwrite_rows(op, past_key, k, step.kept)
+    present_value = overwrite_rows(op, past_value, v, step.kept)
 
-    blocks = _block_table(
-        op, block_row_indices, block_col_indices, (total + sparse_block_size - 1) // sparse_block_size
-    )
+    block_count = (total + sparse_block_size - 1) // sparse_block_size
+    blocks = _block_table(op, block_row_indices, block_col_indices, block_count)
     blocks = op.Gather(blocks, indices(op, num_heads) % blocks.dim(0))
     rows = op.Transpose(op.Gather(blocks, step.positions // sparse_block_size, axis=1), perm=[1, 0, 2, 3])
     chosen = op.Gather(rows, indices(op, total) // sparse_block_size, axis=3)

@@ -44,9 +44,8 @@ def _grouped(
     if query.shape is None:
         return
     if past_key is not None:
-        _choose_step(
-            rng, query, past_key, query_seqlens is not None, local_window_size + 1 if sliding_window_cache else 0
-        )
+        fewest_rows = local_window_size + 1 if sliding_window_cache else 0
+        _choose_step(rng, query, past_key, query_seqlens is not None, fewest_rows)
     head = _fit_heads(query, key, value, num_heads, kv_num_heads)
     batch, queries = size(query, 0) or 1, size(query, 1) or 1
     for past in (past_key, past_value):
@@ -61,11 +60,8 @@ def _grouped(
     if limit is not None and total > limit:
         total = max(min(rows, limit), queries)
     fit_bias(attention_bias, batch, num_heads, queries, total)
-    if (
-        not only_prompt
-        and queries <= (columns := size(attention_bias, 3) or 0)
-        and (columns <= rows or sliding_window_cache)
-    ):
+    columns = size(attention_bias, 3) or 0
+    if not only_prompt and queries <= columns and (columns <= rows or sliding_window_cache):
         total = columns  # a bias of fixed size says how full the buffer is
     total = total if total_length.constant is None else int(total_length.constant.item())
     shortest = 1 if total == queries and not sliding_window_cache else queries
@@ -77,9 +73,8 @@ def _grouped(
 
     if query_seqlens is not None:
         fit(query_seqlens, batch)
-        query_seqlens.fill(
-            rng.integers(np.maximum(lengths - rows, 1).clip(max=queries), np.minimum(lengths, queries) + 1)
-        )
+        fewest, most = (lengths - rows).clip(1, queries), np.minimum(lengths, queries)
+        query_seqlens.fill(rng.integers(fewest, most + 1))
     if position_ids is not None:
         fit(position_ids, batch, queries)
         position_ids.between(0, max((limit or total) - queries, 0))
