@@ -1,6 +1,6 @@
 """Whether arrays fit a graph's inputs, and casting those that can be made to."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -10,6 +10,8 @@ from onnx import GraphProto, TypeProto, ValueInfoProto, helper
 from converters.model import initializer_names
 from custom_op.errors import InputError
 from onnx_plugin.builder.facts import facts_of, is_float, type_from_proto
+
+_LISTED_INPUTS = 12
 
 
 def required_inputs(graph: GraphProto) -> list[ValueInfoProto]:
@@ -33,10 +35,11 @@ def check_names(graph: GraphProto, names: Collection[str]) -> None:
     required = required_inputs(graph)
     unknown = [name for name in names if name not in known]
     missing = [v.name for v in required if v.name not in names and not v.type.HasField("optional_type")]
-    faults = [f"no array is given for {_listed(missing)}"] if missing else []
-    faults += [f"the model has no input {_listed(unknown)}"] if unknown else []
+    faults = [f"no array is given for {listed(missing, _LISTED_INPUTS)}"] if missing else []
+    faults += [f"the model has no input {listed(unknown, _LISTED_INPUTS)}"] if unknown else []
     if faults:
-        raise InputError(f"{', and '.join(faults)}; its inputs are {_listed([v.name for v in required]) or 'none'}")
+        inputs = listed([value.name for value in required], _LISTED_INPUTS) or "none"
+        raise InputError(f"{', and '.join(faults)}; its inputs are {inputs}")
 
 
 def check_shape(name: str, shape: tuple[int, ...], kind: TypeProto) -> None:
@@ -81,5 +84,5 @@ def _lost(before: np.ndarray, after: np.ndarray) -> Any:
     return np.where(finite, ~(np.abs(new - old) <= allowed), (new != old) & ~(np.isnan(new) & np.isnan(old)))
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:12])) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+def listed(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")

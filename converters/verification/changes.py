@@ -92,6 +92,11 @@ class Changes:
         self._pair(self.before, self.after, proto.graph, ChainMap(), None)
         self.probed = Model(proto, original.weights)
 
+    def altered_outputs(self) -> list[str]:
+        """The model's outputs that are weights, and differ. No node stands for them."""
+        weights = (value.name for value in self.before.graph.output if self.before.constant(value.name) is not None)
+        return [name for name in weights if not self._same_weight(name, self.before, self.after)]
+
     def _pair(self, before: Scope, after: Scope, probed: GraphProto, outer: Known, root: NodeProto | None) -> None:
         graph = before.graph
         used = {name for node in before.nodes for name in node_reads(node)} | {value.name for value in graph.output}
@@ -140,9 +145,8 @@ class Changes:
         while pending:
             name = pending.pop()
             if change.after.constant(name) is not None:
-                if change.before.constant(name) is not None and not self._same_weight(
-                    name, change.before, change.after
-                ):
+                was_weight = change.before.constant(name) is not None
+                if was_weight and not self._same_weight(name, change.before, change.after):
                     change.altered_weights.append(name)
             elif name in known or (producer := change.after.producer(name)) is None:
                 boundary.append(name)

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from converters.runtime.fitting import listed
 from converters.verification.changes import Kind
 from converters.verification.drift import is_random
-from converters.verification.end_to_end import Whole
+from converters.verification.end_to_end import WholeCheck
 from converters.verification.node_check import NodeCheck, Trial
 from converters.verification.oracles import ONNXRUNTIME, STRONGEST_FIRST
 from converters.verification.original import Original
-from converters.verification.result import Mismatch, NodeResult, Verification, listed
+from converters.verification.result import NodeResult, Verification
 
 TRIVIAL = "the inputs gave only NaN or constant outputs, which show nothing; give others with --inputs"
 _OTHER_INPUTS = "give inputs that it accepts with --inputs, or fix its sizes with --shape"
@@ -19,7 +20,7 @@ _ORACLES = (
 )
 
 
-def conclude(original: Original, whole: Whole, trials: Sequence[Trial]) -> Verification:
+def conclude(original: Original, whole: WholeCheck, trials: Sequence[Trial]) -> Verification:
     checks = [check for check in original.checks if check.change.compared]
     trivial = original.trivial(len(trials))
     results = {check: _result(check, original, trials, check in trivial) for check in checks}
@@ -30,11 +31,12 @@ def conclude(original: Original, whole: Whole, trials: Sequence[Trial]) -> Verif
             result,
             *(NodeResult(name, origin, None, "unchecked", reason=reason) for name, origin in check.change.enclosed),
         ]
-    mismatch = first_mismatch([check for check in checks if results[check].status == "failed"]) or whole.mismatch
-    for result in nodes:
-        if mismatch is whole.mismatch and mismatch and (result.node, result.plugin) == (mismatch.node, mismatch.plugin):
-            result.status, result.reason = "failed", None
-    used = {check.strongest for check in checks if check.verdict} | {mismatch and mismatch.oracle}
+    mismatch = next((check.fault for check in checks if results[check].status == "failed"), None)
+    if mismatch is None and (mismatch := whole.mismatch):
+        for result in nodes:
+            if (result.node, result.plugin) == (mismatch.node, mismatch.plugin):
+                result.status, result.reason = "failed", None
+    used = {check.strongest for check in checks if check.evidence} | {mismatch and mismatch.oracle}
     used |= {ONNXRUNTIME} if whole.compared else set()
     verification = Verification(
         "failed",
@@ -48,17 +50,25 @@ def conclude(original: Original, whole: Whole, trials: Sequence[Trial]) -> Verif
     if mismatch is None:
         verification.reasons = _grouped(nodes) or _doubts(original, whole, bool(checks))
         verification.status = "unverified" if verification.reasons else "passed"
-        if not verification.reasons and not whole.compared:
-            verification.notes.append(f"the whole models were not compared: {whole.obstacle or original.failure}")
+        if not verification.reasons:
+            _note_gaps(verification, original, whole, trials)
     return verification
 
 
-def first_mismatch(checks: Sequence[NodeCheck]) -> Mismatch | None:
-    return next((check.verdict.mismatch for check in checks if check.verdict and check.verdict.mismatch), None)
+def _note_gaps(verification: Verification, original: Original, whole: WholeCheck, trials: Sequence[Trial]) -> None:
+    """Say what a pass does not rest on."""
+    obstacles = whole.obstacle, original.failure, *(check.obstacle for check in original.checks)
+    why = next(filter(None, obstacles), None)
+    if not whole.compared:
+        verification.notes.append(f"the whole models were not compared: {why}")
+    elif left := [trial for trial in trials if not trial.generated and trial not in whole.compared]:
+        verification.trials = [trial.description for trial in trials if not (trial.refused and trial in left)]
+        names = listed([trial.description for trial in left])
+        verification.notes.append(f"the whole models were not compared on {names}: {why}")
 
 
 def _result(check: NodeCheck, original: Original, trials: Sequence[Trial], trivial: bool) -> NodeResult:
-    change, evidence = check.change, check.verdict
+    change, evidence = check.change, check.evidence
     result = NodeResult(change.name, change.origin_type, change.plugin, "unchecked")
     if evidence is None:
         result.reason = _why_unchecked(check, original, trials)
@@ -101,11 +111,13 @@ def _grouped(nodes: Sequence[NodeResult]) -> list[str]:
     ]
 
 
-def _doubts(original: Original, whole: Whole, changed: bool) -> list[str]:
+def _doubts(original: Original, whole: WholeCheck, changed: bool) -> list[str]:
     """What keeps a model from passing although no node is wrong or unchecked."""
+    if altered := whole.changes.altered_outputs():
+        return [f"the output {listed(altered)} is a weight, and the converted model does not hold the same one"]
     if whole.compared:
         # A classifier may give all noise one label. Its nodes have shown varied values, or they would be unchecked.
-        return [] if whole.variety.shown(whole.compared) or (changed and whole.only_labels) else [TRIVIAL]
+        return [] if whole.variety.shown(len(whole.compared)) or (changed and whole.only_labels) else [TRIVIAL]
     if whole.obstacle and not any(check.lacks_oracle for check in original.checks):
         return [f"the converted model cannot run here: {whole.obstacle}"]
     # A kept vendor node that nothing runs is the same on both sides, and no reason to doubt the converted ones.

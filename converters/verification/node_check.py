@@ -1,6 +1,7 @@
 """The check of one changed node: its replacement is fed the original's own values, and compared with its oracle."""
 
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from converters.runtime.kernels import MissingKernel
 from converters.verification.changes import Change, Kind
 from converters.verification.node_errors import Call
 from converters.verification.oracles import (
+    KERNEL,
     ONNXRUNTIME,
     RECORDED,
+    REFERENCE,
     STRONGEST_FIRST,
     Bench,
     NoOracle,
@@ -21,10 +24,7 @@ from converters.verification.oracles import (
 )
 from converters.verification.output_hints import ask_hints
 from converters.verification.result import Mismatch
-from converters.verification.tolerances import (
-    Difference,
-    arrays_in,
-)
+from converters.verification.tolerances import Difference, arrays_in
 from converters.verification.trivial_outputs import Variety
 from custom_op.errors import OnnxPluginError, RunError
 
@@ -41,9 +41,9 @@ class Trial:
     recorded: Values = field(default_factory=dict)
     generated: bool = False
     expected: Values | None = None  # the original's outputs, if an oracle ran every node on the way
-    refused: bool = False
-    carried_on: bool = False
-    oracles: dict["NodeCheck", str] = field(default_factory=dict)
+    refused: bool = False  # the original did not accept these inputs
+    carried_on: bool = False  # a node had no oracle, so later ones got its replacement's values
+    oracles: dict["NodeCheck", str] = field(default_factory=dict)  # of each node that ran; "" where it had none
 
 
 @dataclass
@@ -56,8 +56,8 @@ class Evidence:
     inexact: set[str] = field(default_factory=set)  # the outputs that ever differed at all
     variety: Variety = field(default_factory=Variety)
     mismatch: Mismatch | None = None
-    values: Values | None = None  # the inputs that led to the mismatch
-    expected: Values | None = None  # and what the oracle made of them
+    values: Values = field(default_factory=dict)  # the inputs that led to the mismatch
+    expected: Values = field(default_factory=dict)  # and what the oracle made of them
 
 
 class Stuck(RunError):
@@ -75,17 +75,20 @@ def lacks_kernel(error: BaseException) -> bool:
 
 
 class NodeCheck:
+    """Stands in for one changed node while the original runs, and gathers evidence over all trials."""
+
     def __init__(self, change: Change, bench: Bench) -> None:
         self.change = change
         self.oracle = Oracle(change, bench)
-        self.evidence: dict[str, Evidence] = {}
-        self.ran_by: set[str] = set()
         self.obstacle: str | None = None  # why a call went unchecked
         self.lacks_oracle = False
         self.unbounded: str | None = None  # why its outputs may differ by more than rounding
         self.dtypes: set[np.dtype[Any]] = set()
         self.shapes: dict[str, list[int | None]] = {}  # of its inputs; None for a size that varies
         self._bench = bench
+        self._by_oracle: dict[str, Evidence] = defaultdict(Evidence)
+        self._ran_by: set[str] = set()
+        self._undisputed_by: str | None = None  # a weak oracle that found a fault which no record can overrule
         self._replacement = Part(
             bench, lambda: change.after.extract(change.replacement, change.compared), bench.new_kernels
         )
@@ -94,12 +97,17 @@ class NodeCheck:
 
     @property
     def strongest(self) -> str | None:
-        """A weaker oracle counts only if the better one never ran: else that one was right to refuse the inputs."""
-        return next((name for name in STRONGEST_FIRST if name in self.ran_by), None)
+        """The oracle that counts. Where onnxruntime ran the node at all, it was right to refuse other inputs."""
+        best = next((name for name in STRONGEST_FIRST if name in self._ran_by), None)
+        return self._undisputed_by if best == RECORDED and self._undisputed_by else best
 
     @property
-    def verdict(self) -> Evidence | None:
-        return self.evidence.get(self.strongest or "")
+    def evidence(self) -> Evidence | None:
+        return self._by_oracle.get(self.strongest or "")
+
+    @property
+    def fault(self) -> Mismatch | None:
+        return self.evidence.mismatch if self.evidence else None
 
     def run(self, values: Values, trial: Trial) -> Values:
         """The node's outputs, for the rest of the original to go on with."""
@@ -109,10 +117,10 @@ class NodeCheck:
             oracle, expected = self.oracle.run(values)
         except NoOracle as error:
             return self._carry_on(values, trial, error)
-        self.ran_by.add(oracle)
+        self._ran_by.add(oracle)
         trial.oracles[self] = oracle
         due = self._calls <= _EVERY_CALL_UP_TO or self._calls.bit_count() == 1
-        if self.change.compared and due and (self.change.varies or oracle not in self.evidence):
+        if self.change.compared and due and (self.change.varies or oracle not in self._by_oracle):
             if not self._bench.keep_sessions:
                 self.oracle.close()
             self._check(oracle, values, expected, trial)
@@ -126,13 +134,16 @@ class NodeCheck:
                 raise
             return self._replacement.run(values)
 
+    def add_record(self, error: float, tolerance: float, variety: Variety) -> None:
+        """The model's outputs, which this node leads to, matched the recorded ones."""
+        self._ran_by.add(RECORDED)
+        evidence = self._by_oracle[RECORDED]
+        evidence.error, evidence.tolerance = max(evidence.error, error), max(evidence.tolerance, tolerance)
+        evidence.variety = variety
+
     def close(self) -> None:
         self.oracle.close()
         self._replacement.close()
-
-    def mismatch(self, problem: str, trial: Trial, oracle: str | None) -> Mismatch:
-        change = self.change
-        return Mismatch(problem, change.name, change.origin_type, change.plugin, oracle=oracle, trial=trial.description)
 
     def _carry_on(self, values: Values, trial: Trial, error: NoOracle) -> Values:
         """With the replacement's values, later nodes can still be checked."""
@@ -146,6 +157,10 @@ class NodeCheck:
         except OnnxPluginError as failure:
             trial.refused |= not isinstance(failure, LoadError | MissingKernel)
             self.obstacle += f"; its replacement did not run either: {failure}"
+            if trial.recorded and not lacks_kernel(failure):
+                # The record shows that the original runs on these inputs.
+                self._ran_by.add(RECORDED)
+                self._fail(RECORDED, values, {}, trial, None, Difference(f"its replacement fails to run: {failure}"))
             raise Stuck(self) from failure
         trial.oracles[self] = ""
         self.dtypes.update(array.dtype for array in arrays_in(outputs.values()))
@@ -161,11 +176,9 @@ class NodeCheck:
             if lacks_kernel(error) and not broke:
                 self.obstacle, self.lacks_oracle = f"its replacement cannot run here: {error}", False
             else:
-                self._fail(
-                    oracle, values, expected, self.mismatch(f"its replacement fails to run: {error}", trial, oracle)
-                )
+                self._fail(oracle, values, expected, trial, None, Difference(f"its replacement fails to run: {error}"))
             return
-        evidence = self.evidence.setdefault(oracle, Evidence())
+        evidence = self._by_oracle[oracle]
         stated = ask_hints(self._bench.catalog, self.change, self.oracle, values, expected)
         self.unbounded = self.unbounded or stated.reason
         self.dtypes.update(array.dtype for array in arrays_in([*values.values(), *expected.values()]))
@@ -183,7 +196,7 @@ class NodeCheck:
             if difference.error:
                 evidence.inexact.add(name)
             if difference.problem:
-                self._fail(oracle, values, expected, described(self.mismatch("", trial, oracle), name, difference))
+                self._fail(oracle, values, expected, trial, name, difference)
 
     def _note_shapes(self, values: Values) -> None:
         for name, value in values.items():
@@ -192,19 +205,33 @@ class NodeCheck:
                 pairs = zip(value.shape, seen, strict=False)
                 self.shapes[name] = [size if size == earlier else None for size, earlier in pairs]
 
-    def _fail(self, oracle: str, values: Values, expected: Values, mismatch: Mismatch) -> None:
-        evidence = self.evidence.setdefault(oracle, Evidence())
-        if evidence.mismatch is None:
-            evidence.mismatch, evidence.values, evidence.expected = mismatch, values, expected
+    def _fail(
+        self, oracle: str, values: Values, expected: Values, trial: Trial, output: str | None, difference: Difference
+    ) -> None:
+        evidence = self._by_oracle[oracle]
+        # A record may show that a reference's values are wrong, but only on the record's own inputs.
+        disputable = bool(trial.recorded) and output is not None
+        if oracle in (REFERENCE, KERNEL) and not disputable and self._undisputed_by is None:
+            self._undisputed_by = oracle
+        elif evidence.mismatch is not None:
+            return
+        evidence.mismatch = mismatch_of(difference, output, trial, oracle, self.change)
+        evidence.values, evidence.expected = values, expected
 
 
-def described(mismatch: Mismatch, output: str, difference: Difference) -> Mismatch:
-    return replace(
-        mismatch,
-        problem=difference.problem or "",
+def mismatch_of(
+    difference: Difference, output: str | None, trial: Trial, oracle: str | None, change: Change | None
+) -> Mismatch:
+    return Mismatch(
+        difference.problem or "",
+        node=change.name if change else None,
+        origin_type=change.origin_type if change else None,
+        plugin=change.plugin if change else None,
         output=output,
-        error=difference.error,
+        error=None if output is None else difference.error,
         position=None if difference.position is None else list(difference.position),
         expected=difference.expected,
         actual=difference.actual,
+        oracle=oracle,
+        trial=trial.description,
     )

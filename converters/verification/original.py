@@ -64,7 +64,7 @@ class Original:
         One node may be constant by its nature, as a saturated one is, if its plugin has been seen at work on another.
         A standard op in a new form is exempt: it often handles only sizes.
         """
-        seen = {c: c.verdict.variety for c in self.checks if c.verdict and c.change.kind is Kind.CONVERTED}
+        seen = {c: c.evidence.variety for c in self.checks if c.evidence and c.change.kind is Kind.CONVERTED}
         proven = {(c.change.origin_type, c.change.plugin) for c, variety in seen.items() if variety.shown(trials)}
         return {
             check

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from converters.verification.plot import error_plot
-from converters.verification.result import NodeResult, Verification
+from converters.verification.result import NodeResult, Verification, details, headline
 from custom_op.errors import InputError, printable
 
 _LISTED_NODES = 2000
@@ -65,8 +65,8 @@ def _text(value: object) -> str:
 
 
 def _verdict(verification: Verification) -> str:
-    details = "".join(f"<p>{_text(line)}</p>" for line in verification.details())
-    return f'<header class="{verification.status}"><h1>{_text(verification.headline())}</h1>{details}</header>'
+    lines = "".join(f"<p>{_text(line)}</p>" for line in details(verification))
+    return f'<header class="{verification.status}"><h1>{_text(headline(verification))}</h1>{lines}</header>'
 
 
 def _errors(verification: Verification) -> str:

@@ -13,27 +13,27 @@ from converters.model import stage
 from converters.runtime.arrays import write_arrays
 from converters.runtime.crossing import element_type
 from converters.runtime.fitting import declared_shape
-from converters.verification.node_check import NodeCheck
+from converters.verification.node_check import Evidence, NodeCheck
 from converters.verification.oracles import RECORDED, Values
 
 
-def save_reproducer(stem: str | os.PathLike[str], check: NodeCheck, values: Values) -> tuple[Path, Path]:
+def save_reproducer(stem: str | os.PathLike[str], check: NodeCheck, evidence: Evidence) -> tuple[Path, Path]:
     """The model's path and that of its inputs. Neither is a name that was taken."""
     change = check.change
     model = change.before.extract([change.node], change.outputs)
     graph = model.proto.graph
     types = {value.name: value.type for value in graph.value_info}
     for port in (*graph.input, *graph.output):
-        value = values.get(port.name)
+        value = evidence.values.get(port.name)
         if isinstance(value, np.ndarray):
             port.type.CopyFrom(helper.make_tensor_type_proto(element_type(value), _shape(check, port.name, value)))
         elif port.name in types:
             port.type.CopyFrom(types[port.name])
     del graph.value_info[:]
-    feeds = {port.name: values[port.name] for port in graph.input}
-    record = (check.verdict and check.verdict.expected) if check.strongest == RECORDED else None
+    feeds = {port.name: evidence.values[port.name] for port in graph.input}
     # Nothing else can run a node that a record judged, so its outputs go along, as a test_data_set folder.
-    record = record if record and all(isinstance(v, np.ndarray) for v in (feeds | record).values()) else None
+    only_tensors = all(isinstance(value, np.ndarray) for value in (feeds | evidence.expected).values())
+    record = evidence.expected if check.strongest == RECORDED and only_tensors else {}
     paths = _claim(Path(stem), folder=bool(record))
     try:
         if record:

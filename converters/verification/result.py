@@ -8,7 +8,6 @@ from custom_op.errors import printable
 
 Status = Literal["passed", "failed", "unverified", "skipped"]
 
-_LISTED = 3
 _CAVEATS = {
     "recorded": "outputs recorded in the test data",
     "reference": "numpy references, which are not the vendor's runtime",
@@ -99,40 +98,39 @@ class Verification:
         """Fit for strict JSON: a number that is not finite is spelt as text."""
         return dict(_plain({**asdict(self), "unchecked": self.unchecked}))
 
-    def headline(self) -> str:
-        count = len(self.nodes)
-        failed = sum(each.status == "failed" for each in self.nodes)
-        if self.status == "passed":
-            against = _CAVEATS.get(self.oracle or "", self.oracle)
-            what = f"{_counted(count, 'node')} and the outputs match" if count else "no node differs; the outputs match"
-            if self.end_to_end is None or self.end_to_end.unjudged:
-                what = f"{_counted(count, 'node')} match{'es' * (count == 1)}" if count else "no node differs from"
-            return f"Verification passed: {what} {against}, in {_counted(len(self.trials), 'trial')}"
-        if self.status == "failed":
-            return "Verification failed" + (f": {failed} of {_counted(count, 'node')} wrong" if failed else "")
-        if self.status == "unverified":
-            unchecked = len(self.unchecked)
-            return "Unverified" + (f": {unchecked} of {_counted(count, 'node')} unchecked" if unchecked else "")
-        return "Verification skipped"
-
-    def details(self) -> list[str]:
-        lines = self.first_mismatch.lines() if self.first_mismatch else []
-        lines += self.reasons
-        if self.status == "passed" and (errors := [each for each in self.nodes if each.error]):
-            top = max(errors, key=lambda each: each.error or 0)
-            lines.append(f"largest node error: {top.error:.2g} of the output's magnitude, at {top.node!r}")
-        if self.end_to_end and math.isfinite(self.end_to_end.error):
-            unjudged = f" (not judged: {self.end_to_end.unjudged})" if self.end_to_end.unjudged else ""
-            lines.append(f"end-to-end error: {self.end_to_end.error:.2g} of the output's magnitude{unjudged}")
-        return lines + [f"note: {note}" for note in self.notes]
-
     def summary(self) -> list[str]:
         """Plain lines for a terminal; the first is the verdict."""
-        return [printable(self.headline()), *(f"  {printable(line)}" for line in self.details())]
+        return [printable(headline(self)), *(f"  {printable(line)}" for line in details(self))]
 
 
-def listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:_LISTED])) + (f" and {len(names) - _LISTED} more" if len(names) > _LISTED else "")
+def headline(found: Verification) -> str:
+    count = len(found.nodes)
+    nodes = _counted(count, "node")
+    if found.status == "passed":
+        if found.end_to_end and not found.end_to_end.unjudged:
+            what = f"{nodes} and the outputs match" if count else "no node differs; the outputs match"
+        else:
+            what = f"{nodes} match{'es' * (count == 1)}" if count else "no node differs from"
+        against = _CAVEATS.get(found.oracle or "", found.oracle)
+        return f"Verification passed: {what} {against}, in {_counted(len(found.trials), 'trial')}"
+    if found.status == "failed":
+        failed = sum(each.status == "failed" for each in found.nodes)
+        return "Verification failed" + (f": {failed} of {nodes} wrong" if failed else "")
+    if found.status == "unverified":
+        return "Unverified" + (f": {len(found.unchecked)} of {nodes} unchecked" if found.unchecked else "")
+    return "Verification skipped"
+
+
+def details(found: Verification) -> list[str]:
+    lines = found.first_mismatch.lines() if found.first_mismatch else []
+    lines += found.reasons
+    if found.status == "passed" and (errors := [each for each in found.nodes if each.error]):
+        top = max(errors, key=lambda each: each.error or 0)
+        lines.append(f"largest node error: {top.error:.2g} of the output's magnitude, at {top.node!r}")
+    if (whole := found.end_to_end) and math.isfinite(whole.error):
+        unjudged = f" (not judged: {whole.unjudged})" if whole.unjudged else ""
+        lines.append(f"end-to-end error: {whole.error:.2g} of the output's magnitude{unjudged}")
+    return lines + [f"note: {note}" for note in found.notes]
 
 
 def _counted(count: int, noun: str) -> str:

@@ -24,7 +24,7 @@ from converters.runtime import Runtime
 from converters.runtime.kernels import custom_kernels
 from converters.verification.changes import Changes
 from converters.verification.conclusion import conclude
-from converters.verification.end_to_end import Whole, interface_fault
+from converters.verification.end_to_end import WholeCheck, interface_fault
 from converters.verification.inputs import CannotGenerate, Generator, given_trials
 from converters.verification.node_check import Trial
 from converters.verification.oracles import Bench
@@ -35,7 +35,7 @@ from custom_op.errors import InputError, OnnxPluginError, RunError
 
 Arrays = Mapping[str, Any]
 
-TRIALS = 4
+_TRIALS = 4
 # Below these, every session stays open from one trial to the next. Above, only one is open at a time.
 _KEPT_BYTES, _KEPT_NODES = 1 << 27, 1000
 
@@ -71,14 +71,8 @@ def verify(
         runtime = runtime or stack.enter_context(Runtime(isolated=True, libraries=as_list(custom_op_libraries)))
         _check_libraries(runtime)
         old = original if isinstance(original, Model) else read_model(original)
-        if isinstance(converted, Result):
-            # Once `model` has been asked for it may have been edited, and that is what `save` would write.
-            conversion, new = (
-                converted,
-                read_model(converted.model) if "model" in vars(converted) else converted.converted,
-            )
-        else:
-            new = read_model(converted)
+        conversion = converted if isinstance(converted, Result) else conversion
+        new = _converted_model(converted)
         plugins, op_headers = as_list(plugins), as_list(op_headers)
         catalog = conversion.catalog if conversion and not (plugins or op_headers) else Catalog(plugins, op_headers)
         given, notes = given_trials(inputs, shapes or {}, old)
@@ -100,11 +94,11 @@ def verify(
             trials = _run_trials(runner, given or generator.trials(), len(given), report)
         except CannotGenerate as error:
             return _unverified(changes, f"{error}; give inputs with --inputs, or smaller sizes with --shape")
-        if _passes_so_far_by_a_user(runner, catalog) and (harder := generator.harder_trial()):
+        if _needs_harder_trial(runner, catalog) and (harder := generator.harder_trial()):
             runner.run(harder, lambda index: None)
             trials += _accepted([harder])
         report("Verifying the whole model", 0, 1)
-        whole = Whole(new, changes, runner, bench)
+        whole = WholeCheck(new, changes, runner, bench)
         whole.check(trials)
         report("Verifying the whole model", 1, 1)
         verification = conclude(runner, whole, trials)
@@ -120,6 +114,13 @@ def verify(
         if reproducer is not None:
             _reproduce(verification, runner, reproducer)
         return verification
+
+
+def _converted_model(converted: Location | ModelProto | Result) -> Model:
+    if not isinstance(converted, Result):
+        return read_model(converted)
+    # Once `model` has been asked for it may have been edited, and that is what `save` would write.
+    return read_model(converted.model) if "model" in vars(converted) else converted.converted
 
 
 def _check_libraries(runtime: Runtime) -> None:
@@ -140,10 +141,10 @@ def _run_trials(runner: Original, source: Iterable[Trial], given: int, report: P
     count = len(runner.checks) + 1
     for trial in source:
         done = len(_accepted(tried))
-        total = given or max(TRIALS, done + 1)
+        total = given or max(_TRIALS, done + 1)
         runner.run(trial, partial(_report_node, report, done * count, total * count))
         tried.append(trial)
-        if not given and len(_accepted(tried)) >= TRIALS and not _wants_more(runner, len(tried)):
+        if not given and len(_accepted(tried)) >= _TRIALS and not _wants_more(runner, len(tried)):
             break
     report("Verifying nodes", 1, 1)
     return tried if given else _accepted(tried) or tried
@@ -154,6 +155,7 @@ def _report_node(report: Progress, start: int, total: int, index: int) -> None:
 
 
 def _accepted(trials: Sequence[Trial]) -> list[Trial]:
+    """Those in which each node was run by its best oracle."""
     return [
         trial
         for trial in trials
@@ -163,17 +165,16 @@ def _accepted(trials: Sequence[Trial]) -> list[Trial]:
 
 def _wants_more(runner: Original, trials: int) -> bool:
     checks = [check for check in runner.checks if check.change.compared]
-    if any(check.verdict and check.verdict.mismatch for check in checks):
+    if any(check.fault for check in checks):
         return False
-    unreached = any(check.verdict is None and check.obstacle is None for check in checks)
+    unreached = any(check.evidence is None and check.obstacle is None for check in checks)
     return unreached or bool(runner.trivial(trials))
 
 
-def _passes_so_far_by_a_user(runner: Original, catalog: Catalog) -> bool:
-    """The packs have their own tests at such inputs, so a model that needs only them is spared the time."""
-    judged = {check: check.verdict for check in runner.checks if check.verdict}
-    claims = (catalog.plugin(check.change.origin_type) for check in judged)
-    return not any(each.mismatch for each in judged.values()) and any(claim and not claim.builtin for claim in claims)
+def _needs_harder_trial(runner: Original, catalog: Catalog) -> bool:
+    """Only a user's plugin that is right so far does: the packs have their own tests at such inputs."""
+    claims = (catalog.plugin(check.change.origin_type) for check in runner.checks if check.evidence)
+    return not any(check.fault for check in runner.checks) and any(claim and not claim.builtin for claim in claims)
 
 
 def _unverified(changes: Changes, reason: str) -> Verification:
@@ -187,11 +188,10 @@ def _unverified(changes: Changes, reason: str) -> Verification:
 
 def _reproduce(verification: Verification, runner: Original, stem: Location) -> None:
     for check in runner.checks:
-        mismatch = check.verdict and check.verdict.mismatch
-        if check.verdict and mismatch and mismatch is verification.first_mismatch and check.verdict.values is not None:
+        evidence = check.evidence
+        if evidence and (mismatch := evidence.mismatch) and mismatch is verification.first_mismatch:
             try:
-                mismatch.reproducer, mismatch.reproducer_inputs = map(
-                    str, save_reproducer(stem, check, check.verdict.values)
-                )
+                model, inputs = save_reproducer(stem, check, evidence)
+                mismatch.reproducer, mismatch.reproducer_inputs = str(model), str(inputs)
             except (OnnxPluginError, OSError) as error:
                 verification.notes.append(f"the wrong node could not be saved: {error}")

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from converters.model import Model
-from converters.runtime.arrays import read_arrays, read_recorded_outputs
-from converters.runtime.fitting import cast, check_names, check_shape, declared_dtype
+from converters.runtime.arrays import fit_arrays, read_arrays, read_recorded_outputs
+from converters.runtime.fitting import check_shape
 from converters.verification.node_check import Trial
 from custom_op.errors import InputError
 
@@ -23,7 +23,7 @@ def given_trials(inputs: Any, shapes: Mapping[str, Sequence[int]], model: Model)
             feeds, noted = read_arrays(source, model)
             trials.append(Trial(feeds, os.fspath(source), read_recorded_outputs(source, model)))
         elif isinstance(source, Mapping):
-            feeds, noted = _fitted(source, model)
+            feeds, noted = fit_arrays(source, model)
             trials.append(Trial(feeds, "given" if len(sources) == 1 else f"given, set {number}"))
         else:
             raise InputError(f"inputs are a dict of arrays by name, or a path, not {type(source).__name__}")
@@ -32,19 +32,6 @@ def given_trials(inputs: Any, shapes: Mapping[str, Sequence[int]], model: Model)
             if isinstance(array := feeds.get(name), np.ndarray) and array.shape != tuple(shape):
                 raise InputError(f"--shape asks for {list(shape)}, but the given {name!r} has {list(array.shape)}")
     return trials, list(dict.fromkeys(notes))
-
-
-def _fitted(arrays: Mapping[str, Any], model: Model) -> tuple[dict[str, Any], list[str]]:
-    check_names(model.proto.graph, arrays)
-    feeds, notes = dict(arrays), []
-    for value in model.proto.graph.input:
-        if value.name in feeds and (dtype := declared_dtype(value.type)) is not None:
-            array = np.asarray(feeds[value.name])
-            check_shape(value.name, array.shape, value.type)
-            feeds[value.name] = cast(value.name, array, dtype)
-            if array.dtype != dtype and array.dtype.kind in "biuf":
-                notes.append(f"input {value.name!r} was cast from {array.dtype} to {dtype}")
-    return feeds, notes
 
 
 def _check_shapes(shapes: Mapping[str, Sequence[int]], model: Model) -> None:

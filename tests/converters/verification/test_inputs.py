@@ -179,3 +179,18 @@ def test_given_inputs_in_every_form(check, tmp_path):
     found = check(model, inputs=[tmp_path / "in.npz", tmp_path / "folder", {"t": values}])
     assert (found.status, len(found.trials)) == ("passed", 3)
     assert found.notes == ["input 't' was cast from float64 to float32"]
+
+
+def test_arrays_in_memory_are_fitted_as_those_in_a_file(check):
+    model = parse(f"""(seq(float[n, 8]) s, optional(float[2]) o) => (float[n, 8] y, bool has) {{
+        has = OptionalHasElement(o)  t = ConcatFromSequence<axis = 0>(s)  {GELU} }}""")
+    found = check(model, inputs={"s": [np.linspace(-2, 2, 16).reshape(2, 8)]})
+    assert (found.status, found.notes) == ("passed", ["input 's.0' was cast from float64 to float32"])
+
+
+def test_given_inputs_that_the_original_refuses_do_not_count(check):
+    model = with_weights(parse(f"(float[n] x) => (float[2, 8] y) {{ t = Reshape(x, s)  {GELU} }}"), s=[2, 8])
+    found = check(model, inputs=[{"x": np.linspace(-2, 2, size, dtype=np.float32)} for size in (16, 15)])
+    assert (found.status, found.trials) == ("passed", ["given, set 1"])
+    assert "not compared on 'given, set 2'" in found.notes[0]
+    assert "Reshape" in found.notes[0]

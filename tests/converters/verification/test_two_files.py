@@ -81,3 +81,12 @@ def test_an_input_that_overrides_a_weight_reaches_both_sides(runtime):
     feeds = {"x": np.eye(8, dtype=np.float32), "b": np.ones(8, np.float32)}
     assert verify(model, convert(model), inputs=feeds, runtime=runtime).status == "passed"
     assert verify(model, ignoring, inputs=feeds, runtime=runtime).status == "failed"
+
+
+@pytest.mark.parametrize("body", ["y = RandomNormalLike(x)", "y = acme.Kept(x)"])
+@pytest.mark.parametrize(("value", "status"), [(1, "passed"), (2, "unverified")])
+def test_an_output_that_is_a_weight_counts_where_the_outputs_are_not_judged(runtime, body, value, status):
+    text = "(float[n, 8] x) => (float[n, 8] y, float[n, 8] z, float[2] w) {{ {}  z = {}(x) }}"
+    old = with_weights(parse(text.format(body, "com.microsoft.Gelu"), 20), w=np.float32([0, 1]))
+    new = with_weights(parse(text.format(body, "Gelu"), 20), w=np.float32([0, value]))
+    assert verify(old, new, runtime=runtime).status == status
