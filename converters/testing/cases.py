@@ -65,13 +65,6 @@ class NodeCase:
     def slots(self) -> list[Any]:
         return [True] * self.outputs if isinstance(self.outputs, int) else list(self.outputs)
 
-    def stored_attrs(self) -> dict[str, Any]:
-        """The attributes as a callback gets them from a file: floats rounded, booleans as integers."""
-        return read_attributes(NodeProto(attribute=[_attribute(*item) for item in self.given_attrs.items()]))
-
-    def layout(self, ir: CanonicalOp) -> Layout:
-        return ir.layout(len(self.inputs), len(self.slots), self.counts)
-
     def model(self, opset: int = LOWEST_OPSET, *, dynamic: bool = False, ir: CanonicalOp | None = None) -> ModelProto:
         """The one-node model. With `dynamic`, no graph input has a fixed size. A custom op needs its `ir`."""
         domain = "" if self.domain == "ai.onnx" else self.domain
@@ -94,7 +87,7 @@ class NodeCase:
         if ir is None:
             node.attribute.extend(_attribute(name, value) for name, value in self.given_attrs.items())
         else:
-            node.attribute.extend(encode_attributes(ir, self.given_attrs, self.layout(ir)))
+            node.attribute.extend(encode_attributes(ir, self.given_attrs, layout_of(self, ir)))
         graph.node.append(node)
         versions = {"": opset, domain: self.version or (1 if domain else opset)}
         imports = [helper.make_opsetid(*entry) for entry in versions.items()]
@@ -115,6 +108,15 @@ class NodeCase:
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))  # hypothesis would otherwise print the fields its own way
+
+
+def stored_attrs(case: NodeCase) -> dict[str, Any]:
+    """The attributes as a callback gets them from a file: floats rounded, booleans as integers."""
+    return read_attributes(NodeProto(attribute=[_attribute(*item) for item in case.given_attrs.items()]))
+
+
+def layout_of(case: NodeCase, ir: CanonicalOp) -> Layout:
+    return ir.layout(len(case.inputs), len(case.slots), case.counts)
 
 
 def _storable(array: np.ndarray) -> np.ndarray:

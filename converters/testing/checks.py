@@ -13,7 +13,7 @@ from converters.conversion import BlockedError, Result, convert
 from converters.conversion.report import PluginFailure
 from converters.model.weights import copy_of
 from converters.runtime import Runtime
-from converters.testing.cases import NodeCase
+from converters.testing.cases import NodeCase, layout_of
 from converters.verification import verify
 from converters.verification.conclusion import TRIVIAL
 from custom_op.errors import InputError, OnnxPluginError
@@ -124,7 +124,7 @@ def check_custom_op(
     if case.domain != DOMAIN:
         raise ValueError(f"a custom op's case has domain={DOMAIN!r}, not {case.domain!r}")
     op = _custom_op(case, plugins, op_headers)
-    attrs, layout, arrays = case.given_attrs, case.layout(op.ir), case.arrays
+    attrs, layout, arrays = case.given_attrs, layout_of(case, op.ir), case.arrays
     try:
         outputs = op.run(arrays, attrs, layout, node_name=case.op_type)
     except OnnxPluginError as error:
@@ -134,13 +134,11 @@ def check_custom_op(
             inferred = op.infer(types, attrs, layout, node_name=case.op_type)
         except OnnxPluginError:
             continue
-        for index, (output, (dtype, shape)) in enumerate(zip(outputs, inferred, strict=True)):
-            sizes = output.shape if shape is None else shape
-            wrong = any(isinstance(size, int) and size != real for size, real in zip(sizes, output.shape, strict=False))
-            if wrong or len(sizes) != output.ndim or (dtype is not None and dtype != output.dtype):
+        for index, (output, said) in enumerate(zip(outputs, inferred, strict=True)):
+            if not said.admits(output):
                 text = (
                     f"for inputs of shapes {[each and each.shape for each in types]}, the inference at {op.site} gives "
-                    f"output {index} as {dtype} {shape}, but the kernel gives {output.dtype} {output.shape}"
+                    f"output {index} as {said.dtype} {said.shape}, but the kernel gives {output.dtype} {output.shape}"
                 )
                 raise CheckFailure("differs", text, case)
     if standard_form:
@@ -165,8 +163,9 @@ def _partly_unknown(arrays: list[np.ndarray | None]) -> Iterator[list[TensorType
     known = [None if array is None else TensorType(array.dtype, array.shape) for array in arrays]
     yield [each and TensorType(each.dtype, (None,) * len(each.shape or ())) for each in known]
     for index, array in enumerate(arrays):
-        for axis in range(0 if array is None else array.ndim):
-            assert array is not None
+        if array is None:
+            continue
+        for axis in range(array.ndim):
             shape = (*array.shape[:axis], None, *array.shape[axis + 1 :])
             yield [*known[:index], TensorType(array.dtype, shape), *known[index + 1 :]]
 

@@ -127,7 +127,7 @@ class Examination:
     def _ways(self, recipe: Recipe) -> Iterator[Form]:
         """All outputs or one; inputs after the first as graph inputs, or as weights."""
         counts = range(max(self._subject.signature.outputs, len(self._outputs(Form(recipe, outputs=1)))), 0, -1)
-        most = next(count for count in counts if self._score(Form(recipe, count), True) == math.inf)
+        most = next((count for count in counts if self._score(Form(recipe, count), True) == math.inf), 1)
         for count in dict.fromkeys((most, 1)):
             yield Form(recipe, count)
             if len(expanded(self._subject.signature)) > 1:
@@ -154,7 +154,9 @@ class Examination:
             text = " at ".join([describe(error), *(short_site(f"{f.filename}:{f.lineno}") for f in theirs[-1:])])
             if isinstance(cause, _BUGS):
                 self._bug = self._bug or f"the {self._oracle} raised {text}"
-            return self._refused(float(theirs[0].lineno or 0) if theirs else not isinstance(error, LoadError), text)
+            if theirs:
+                return self._refused(theirs[0].lineno or 0, text)
+            return self._refused(0 if isinstance(error, LoadError) else 1, text)  # a model that loads got further
         if not all(np.isfinite(each.astype(np.float64)).all() for each in outputs if is_float(each.dtype)):
             return self._refused(_NEARLY, "it gives NaN or infinity")
         rank = max((array.ndim for array in self._case(form).arrays if array is not None), default=0)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from converters.testing.cases import NodeCase, Weight
+from converters.testing.cases import NodeCase, Weight, stored_attrs
 from converters.testing.recipes import Kind, Recipe, expanded
 from converters.testing.signatures import Signature
 from converters.testing.strategies import random_array
@@ -94,7 +94,7 @@ def build(form: Form, node: NodeCase, signature: Signature, hints: Hints | None)
         outputs = signature.outputs + sum(counts[name] - 1 for name in signature.dynamic_outputs)
     if (hint := bound_hint(hints, "inputs")) is not None:
         for _ in range(_HINT_ROUNDS):
-            call_hint(hint, np.random.default_rng(form.seed), inputs, node.stored_attrs())
+            call_hint(hint, np.random.default_rng(form.seed), inputs, stored_attrs(node))
     rng = np.random.default_rng(form.seed)
     largest_index = min(inputs[0].shape if inputs and inputs[0] else (), default=2) - 1
     arrays = [draft and draft.array(rng, form.scale, largest_index) for draft in inputs]
@@ -109,7 +109,8 @@ class Draft:
 
     def __init__(self, shape: tuple[int, ...], kind: Kind) -> None:
         self.shape, self.dtype = shape, kind.dtype
-        self._range: tuple[float, float] | None = (0.5, 2) if kind.positive else None
+        self._is_positive = kind.positive
+        self._range: tuple[float, float] | None = None
         self._padding: str | None = None
         self._values: np.ndarray | None = None
 
@@ -118,7 +119,9 @@ class Draft:
         self.shape = tuple(kept if size is None else int(size) for kept, size in zip(old, sizes, strict=True))
 
     def between(self, low: float, high: float) -> None:
-        self._range = low, high
+        first, last = self._range or (low, high)
+        if max(first, low) <= min(last, high):  # of two requests that contradict each other, the first wins
+            self._range = max(first, low), min(last, high)
 
     def mask(self, padding: Literal["either", "left", "right"] = "either") -> None:
         self._padding = padding
@@ -134,8 +137,8 @@ class Draft:
             ones = np.arange(self.shape[-1]) < rng.integers(1, self.shape[-1] + 1, (*self.shape[:-1], 1))
             left = self._padding == "left" or (self._padding == "either" and rng.random() < 0.5)
             return (ones[..., ::-1] if left else ones).astype(self.dtype)
-        if self._range is not None:
-            return random_array(rng, self.shape, self.dtype, *self._range)
+        if self._range is not None or self._is_positive:
+            return random_array(rng, self.shape, self.dtype, *(self._range or (0.5, 2)))
         if is_float(self.dtype):
             return np.asarray(random_array(rng, self.shape, self.dtype) * scale, self.dtype)
         return random_array(rng, self.shape, self.dtype, *((0, largest_index) if self.dtype.itemsize > 1 else ()))

@@ -25,8 +25,9 @@ MAIN_AXES: dict[int, Axes] = {1: ("z",), 2: ("a", "z"), 3: ("a", "b", "z"), 4: (
 # All different, so that axes cannot be confused. Those that ops like to split have many divisors.
 _SIZES = {"a": [2], "b": [6, 3, 4], "c": [5, 8, 12], "d": [4], "z": [12, 4, 3, 2, 16], "n": [7], "k": [3, 1]}
 _KINDS = ["float32", "positive", "int64", "bool", "int32", "uint8", "int8", "float16"]
+_KIND_BY_NAME = {"positive": "var|scale", "bool": "^cond", "int64": "ind[ei]|idx|(^|_)ids?$|position|length|shape"}
 _VECTOR = re.compile(r"gamma|gain|beta|bias|scale|weight|shift|slope|mean|var|offset|alpha|zero|^[wg]$")
-_NEAR_STEPS, _STEPS = 100, 300
+_NEAR_STEPS, _STEPS, _STEPS_PER_WALK = 100, 300, 100
 
 
 @dataclass(frozen=True)
@@ -87,18 +88,23 @@ def search(table: Mapping[tuple[str, Any], list[Any]], score: Callable[[Recipe],
     bare = tuple(len(table[key]) - 1 if key[0] == "axes" and table[key][-1] is None else 0 for key in keys)
     near = [start, *(changed(start, *move) for move in moves[:_NEAR_STEPS]), bare]
     current = start
-    for step in range(-len(near), _STEPS):
-        if step < 0:
-            candidate = near[step]
-        else:
-            candidate = bare if step % 100 == 0 else current
+
+    def candidates() -> Iterator[tuple[tuple[int, ...], bool]]:
+        """Those near the start, and then a walk from the best so far; each with whether the walk begins anew."""
+        yield from ((picks, False) for picks in near)
+        for step in range(_STEPS):
+            is_anew = step % _STEPS_PER_WALK == 0
+            picks = bare if is_anew else current
             for place in rng.sample(range(len(keys)), rng.choice([1, 1, 2, 3])):
-                candidate = changed(candidate, place, int(len(table[keys[place]]) * rng.random() ** 2))
+                picks = changed(picks, place, int(len(table[keys[place]]) * rng.random() ** 2))
+            yield picks, is_anew
+
+    for candidate, is_anew in candidates():
         if scored(candidate) == np.inf:
             if candidate not in given and (candidate := plainest(candidate)) not in given:
                 given.add(candidate)
                 yield recipe(candidate)
-        elif scored(current) == np.inf or step % 100 == 0 or scored(candidate) >= scored(current):
+        elif is_anew or scored(current) == np.inf or scored(candidate) >= scored(current):
             current = candidate
 
 
@@ -120,8 +126,7 @@ def _axes(slot: Slot, main: Axes, multiplies: bool) -> list[Axes | None]:
 
 def _kinds(slot: Slot) -> list[Kind]:
     name = slot.name.lower()
-    first = "int64" if re.search(r"ind[ei]|idx|(^|_)ids?$|position|length|shape", name) else "float32"
-    first = "positive" if re.search("var|scale", name) else "bool" if name.startswith("cond") else first
+    first = next((kind for kind, pattern in _KIND_BY_NAME.items() if re.search(pattern, name)), "float32")
     order = dict.fromkeys([first, *_KINDS])
     kinds = [Kind(np.dtype("float32"), True) if each == "positive" else Kind(np.dtype(each)) for each in order]
     if not slot.dtypes:

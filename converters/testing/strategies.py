@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from converters.catalog import Catalog, Plugins
 from converters.model import NEWEST_RUNNABLE, find_schema
 from converters.testing.cases import NodeCase, Weight
-from custom_op._ir_types import AttrType
+from custom_op._ir_types import AttrType, item_type
 from custom_op.dtypes import DataType
 from custom_op.errors import InputError
 from custom_op.ir import Attribute, CanonicalOp, Port
@@ -97,7 +97,10 @@ def random_array(
             values = rng.uniform(low, high, shape)
         else:
             values = rng.standard_normal(shape)
-            values = low + np.abs(values) if low is not None else values if high is None else high - np.abs(values)
+            if low is not None:
+                values = low + np.abs(values)
+            elif high is not None:
+                values = high - np.abs(values)
     else:
         limits = ml_dtypes.iinfo(dtype)
         reach = 255 if limits.bits <= 8 else _WIDE_INTEGER_LIMIT
@@ -200,14 +203,14 @@ _ATTRIBUTE_VALUES: dict[str, st.SearchStrategy[Any]] = {
 def _attribute_values(attr_type: str) -> st.SearchStrategy[Any]:
     if attr_type in _ATTRIBUTE_VALUES:
         return _ATTRIBUTE_VALUES[attr_type]
-    return st.lists(_ATTRIBUTE_VALUES[attr_type.replace("LIST_", "", 1)], min_size=1, max_size=3)
+    return st.lists(_ATTRIBUTE_VALUES[item_type(attr_type) or attr_type], min_size=1, max_size=3)
 
 
 def _values(attr: Attribute) -> st.SearchStrategy[Any]:
     if attr.is_required:
         return _attribute_values(attr.type)
     # A made-up word is never one that the op knows, and there is no making up a graph.
-    if attr.type == AttrType.STRING or attr.type.replace("LIST_", "", 1) not in _ATTRIBUTE_VALUES:
+    if attr.type == AttrType.STRING or (item_type(attr.type) or attr.type) not in _ATTRIBUTE_VALUES:
         return st.none()
     return st.none() | _attribute_values(attr.type)
 

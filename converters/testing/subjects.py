@@ -10,7 +10,7 @@ from onnx import defs
 from converters.catalog import Catalog
 from converters.model import NEWEST_RUNNABLE, find_schema, plain_domain, read_model
 from converters.testing import signatures
-from converters.testing.cases import NodeCase
+from converters.testing.cases import NodeCase, layout_of, stored_attrs
 from converters.testing.checks import check_custom_op, check_plugin, shared_runtime
 from converters.testing.signatures import Code, Signature
 from custom_op._scope import Registry
@@ -117,10 +117,10 @@ def _version(descriptor: OnnxPluginDescriptor) -> int:
     runnable = [each for each in descriptor.opsets if each <= NEWEST_RUNNABLE] or descriptor.opsets
     if runnable:
         return max(runnable)
-    is_newer = defs.has(descriptor.source) and find_schema(descriptor.source, LOWEST_OPSET) is None
-    return (
-        NEWEST_RUNNABLE if is_newer and _runtime_schema("", descriptor.source, LOWEST_OPSET) is None else LOWEST_OPSET
-    )
+    # It claims every version: take the lowest, unless the op is ONNX's and nobody knows it there yet.
+    op_type = descriptor.source
+    is_known = find_schema(op_type, LOWEST_OPSET) or _runtime_schema("", op_type, LOWEST_OPSET)
+    return NEWEST_RUNNABLE if defs.has(op_type) and not is_known else LOWEST_OPSET
 
 
 def _runtime_schema(domain: str, op_type: str, version: int) -> Any:
@@ -141,12 +141,12 @@ def _on_onnxruntime(case: NodeCase) -> Sequence[Any]:
 
 
 def _by_reference(reference: Reference, case: NodeCase) -> Sequence[Any]:
-    return reference.run(case.arrays, case.stored_attrs())
+    return reference.run(case.arrays, stored_attrs(case))
 
 
 def _by_kernel(op: CustomOp, case: NodeCase) -> Sequence[np.ndarray]:
     try:
-        return op.run(case.arrays, case.given_attrs, case.layout(op.ir))
+        return op.run(case.arrays, case.given_attrs, layout_of(case, op.ir))
     except PluginError as error:
         if error.__cause__ is not None:
             raise

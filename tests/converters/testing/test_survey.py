@@ -108,6 +108,12 @@ def test_a_plugin_that_needs_sizes_gets_a_note(tmp_path):
     assert outcome.status == "passed" and "it needs static shapes" in outcome.notes[0]
 
 
+def test_a_hints_ranges_are_intersected(tmp_path):
+    plugin = only("Corners", tmp_path, "== 17", "== 17 and 3 <= boxes.min() <= boxes.max() <= 4")
+    plugin.write_text(plugin.read_text() + "    boxes.between(3, 90)\n    boxes.between(-90, 4)\n")
+    assert [outcome.status for outcome in survey(plugin, examples=4)] == ["passed"]
+
+
 def test_the_command(tmp_path, capsys):
     assert main(["test", str(only("Leak", tmp_path)), "--examples", "3"]) == 0
     assert "passed: acme::2::Leak (plugin.py:" in capsys.readouterr().err
