@@ -77,7 +77,7 @@ def _seen(value: Value) -> Input:
         array = value.constant
         is_weight = array is not None
     small = array is not None and array.size <= MOST_ELEMENTS
-    return Input(value._facts.dtype, value._facts.shape, is_weight, array if small else None)
+    return Input(value.dtype, value.shape, is_weight, array if small else None)
 
 
 def _completed(known: Input | None, guessed: Input | None) -> Input | None:

@@ -72,7 +72,8 @@ def _name(origin_type: str, taken: set[str]) -> str:
     stem = "_".join(itertools.chain(*words)).lower()[:_LONGEST_NAME]
     if stem[0].isdigit() or stem.startswith("test"):
         stem = f"op_{stem}"
-    name = next(name for number in itertools.count(1) if (name := stem + f"_{number}" * (number > 1)) not in taken)
+    numbered = (f"{stem}_{number}" for number in itertools.count(2))
+    name = next(each for each in itertools.chain([stem], numbered) if each not in taken)
     taken.add(name)
     return name
 

@@ -27,13 +27,14 @@ _UNKNOWN_SHAPE = (2, 3)
 def plugin_text(name: str, blocker: Finding, sightings: Sequence[Sighting]) -> str:
     domain, version, op_type = split_origin(blocker.origin_type)
     claim = f"source={op_type!r}, domain={domain!r}, opsets=[{int(version)}]"
-    seen = [f"# The model has {len(sightings)} such node{'s' * (len(sightings) != 1)}, one named {blocker.example!a}."]
+    nodes = "1 such node," if len(sightings) == 1 else f"{len(sightings)} such nodes, one"
+    seen = [f"# The model has {nodes} named {blocker.example!a}."]
     if blocker.plugin is not None:
         seen.append(f"# This file replaces a plugin that refused: {blocker.reason!a}")
     seen += [f"#   {line}" for line in _observations(sightings)]
     count = max(len(each.outputs) for each in sightings)
     returns = "the output" if count == 1 else f"a tuple of the {count} outputs"
-    imports = "decomposition" if domain == DOMAIN else "decomposition, reference"
+    imports = "Decline, decomposition" + ("" if domain == DOMAIN else ", reference")
     text = f'''\
 """A plugin to fill in. Check it with pytest or `onnx-plugin test`, and pass it to `convert` with --plugins."""
 
@@ -47,7 +48,7 @@ from onnx_plugin import {imports}
 @decomposition({claim})
 def {name}({_parameters(sightings, ["op"])}):
     # Build standard ops, as in `op.Relu(x0) * 2`, and return {returns}.
-    # For a form that you do not cover, raise onnx_plugin.Decline("why").
+    # For a form that you do not cover, raise Decline("why").
     raise NotImplementedError("write the decomposition")
 '''
     if domain == DOMAIN:  # its kernel is the oracle
@@ -108,7 +109,7 @@ def _parameters(sightings: Sequence[Sighting], leading: list[str]) -> str:
 
 
 def _is_taken(name: str) -> bool:
-    return re.fullmatch(r"op|np|attrs|NotImplementedError|x\d+", name) is not None
+    return re.fullmatch(r"op|np|attrs|Decline|NotImplementedError|x\d+", name) is not None
 
 
 def _attributes(sightings: Sequence[Sighting]) -> dict[str, list[Any]]:

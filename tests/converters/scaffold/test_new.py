@@ -1,6 +1,7 @@
 """`onnx-plugin new`."""
 
 import ast
+import re
 import runpy
 import sys
 
@@ -12,6 +13,7 @@ from onnx.parser import parse_model
 
 from converters import convert, verify
 from converters.cli import main
+from converters.conversion import BlockedError
 from converters.scaffold import write_skeletons
 from converters.testing.survey import survey
 from custom_op.errors import PluginError
@@ -69,6 +71,15 @@ def test_it_loads_and_its_test_fails_until_it_is_filled_in(model, tmp_path):
         run_test(test)
     assert verify(model, convert(model, plugins=[folder])).status == "passed"
     assert write_skeletons(model, tmp_path / "more", plugins=[folder]).written == []
+
+
+def test_it_can_decline_as_its_comment_says(model, tmp_path):
+    plugin = write_skeletons(model, tmp_path / "out").written[0]
+    text = plugin.read_text()
+    [advice] = re.findall(r'raise \S*Decline\("why"\)', text)
+    plugin.write_text(text.replace('raise NotImplementedError("write the decomposition")', advice))
+    with pytest.raises(BlockedError, match="declined: why"):
+        convert(model, plugins=[plugin])
 
 
 def test_nothing_is_overwritten(model, tmp_path):
