@@ -1,4 +1,8 @@
-"""Writes a small model with two ops of the vendor `acme` and one of onnxruntime's. Usage: make_model.py OUT.onnx"""
+"""Writes a small model with two ops of the vendor `acme` and one of onnxruntime's.
+
+python make_model.py vendor.onnx
+onnx-plugin convert vendor.onnx -o standard.onnx --plugins acme_plugin.py
+"""
 
 import sys
 

@@ -3,6 +3,7 @@
 export ASCEND_CUSTOM_OPP_PATH=$PWD/plugins
 python make_model.py model.onnx
 onnx-plugin convert model.onnx -o target.onnx
+python -c "import numpy as np; x = np.ones((1, 6), 'float32'); np.savez('in.npz', x=x, score=x)"
 onnx-plugin run target.onnx --inputs in.npz -o out.npz
 """
 

@@ -2,6 +2,7 @@
 
 python make_model.py model.onnx
 onnx-plugin convert model.onnx -o target.onnx --plugins plugin.py
+python -c "import numpy as np; np.savez('in.npz', x=np.float32([[1, 0]]))"
 onnx-plugin run target.onnx --plugins plugin.py --inputs in.npz -o out.npz
 onnx-plugin convert target.onnx -o standard.onnx --plugins plugin.py
 """
