@@ -1,14 +1,15 @@
-"""The properties that every op with a numpy reference has, for tables of node strategies."""
+"""Checks, tables of node strategies and inputs for the ops whose oracle is a numpy reference."""
 
 from dataclasses import replace
 
 import numpy as np
+import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from converters import Session, convert, verify
-from converters.testing import check_declines, check_plugin
+from converters.testing import NodeCase, check_declines, check_plugin
 from converters.testing.checks import shared_runtime
 from tests.converters.packs.microsoft.drawing import NEWEST, Draw
 
@@ -16,6 +17,14 @@ from tests.converters.packs.microsoft.drawing import NEWEST, Draw
 def run(case, opset=None, dynamic=False):
     """The converted node's outputs, once it has matched its reference."""
     return Session(check_plugin(case, opset=opset, dynamic=dynamic).model).run(None, case.feeds)
+
+
+def run_node(op_type, inputs, attrs, *, domain="", library=None):
+    """onnxruntime on an unconverted node, with the vendor's kernels if `library` holds them."""
+    case, options = NodeCase(op_type, inputs, attrs, domain=domain), onnxruntime.SessionOptions()
+    if library:
+        options.register_custom_ops_library(str(library))
+    return onnxruntime.InferenceSession(case.model(21).SerializeToString(), options).run(None, case.feeds)[0]
 
 
 def check_exactly(case, opset=None, dynamic=False):
@@ -68,10 +77,14 @@ def ones(*shape, dtype=np.float32):
     return np.ones(shape, dtype)
 
 
-def lattice_boxes(d, *shape, flipped=True):
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def lattice_boxes(d, *shape):
     """Corners on a coarse lattice, so that boxes repeat, touch, are empty, and overlap by exactly a threshold."""
     near = d.tensor(*shape, 2, dtype="int32", low=0, high=3)
-    sides = d.tensor(*shape, 2, dtype="int32", low=-1 if flipped and d.flag() else 1, high=4)
+    sides = d.tensor(*shape, 2, dtype="int32", low=-1 if d.flag() else 1, high=4)
     return np.concatenate([near, near + sides], axis=-1).astype(d.dtype)
 
 

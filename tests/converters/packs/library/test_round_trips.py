@@ -6,7 +6,6 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,9 +16,11 @@ from converters.testing import NodeCase, Weight, broadcastable_shapes, check_cus
 from custom_op._scope import Registry, use_registry
 from custom_op.operators import find_op
 from onnx_plugin import decomposition
+from tests.converters.packs.microsoft.drawing import NEWEST, OLDEST
+from tests.models import run
 
 POOL_PLUGIN = Path(__file__).parents[4] / "samples" / "average_pool_3d" / "plugin.py"
-OPSETS = st.sampled_from([13, 28])
+OPSETS = st.sampled_from([OLDEST, NEWEST])
 FLOATS = [np.float32, np.float16, ml_dtypes.bfloat16]
 
 # Each library op as a local function of standard ops, which onnxruntime runs.
@@ -34,13 +35,6 @@ TO_LIBRARY = Registry()
 with use_registry(TO_LIBRARY):
     for _name in FUNCTIONS:
         decomposition(source=_name, domain="local")(lambda op, *xs, name=_name: getattr(op.custom, name)(*xs))
-
-
-def on_onnxruntime(model, feeds):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
 def model_of(nodes, feeds, opset, dynamic, weights=()):
@@ -61,7 +55,7 @@ def model_of(nodes, feeds, opset, dynamic, weights=()):
 
 
 def round_trip(model, feeds, dynamic):
-    expected = on_onnxruntime(model, feeds)
+    expected = run(model, feeds)
     with tempfile.TemporaryDirectory() as folder, use_registry(TO_LIBRARY):
         convert(model, plugins=[POOL_PLUGIN]).save(path := Path(folder, "target.onnx"))
         with use_registry(Registry()):
@@ -71,7 +65,7 @@ def round_trip(model, feeds, dynamic):
     assert {node.domain for node in standard.graph.node} == {""}
     assert not standard.metadata_props
     onnx.checker.check_model(standard, full_check=True)
-    for outputs in (on_kernels, on_onnxruntime(standard, feeds)):
+    for outputs in (on_kernels, run(standard, feeds)):
         for actual, wanted in zip(outputs, expected, strict=True):
             scale = np.abs(wanted).max(initial=1)
             np.testing.assert_allclose(actual, wanted, rtol=0, atol=2e-6 * scale, strict=True)
@@ -136,7 +130,7 @@ def test_elementwise_ops_in_every_dtype(op_type, data, opset, dynamic):
 def test_mul_no_nan_keeps_its_promise_in_standard_onnx():
     case = NodeCase("MulNoNan", np.float32([[np.nan, np.inf, 0, 2], [0, -0.0, np.inf, 3]]), domain="custom_op")
     model = convert(case.model(ir=find_op("MulNoNan", Registry()).ir)).model
-    np.testing.assert_array_equal(on_onnxruntime(model, case.feeds)[0], [0, 0, np.nan, 6])
+    np.testing.assert_array_equal(run(model, case.feeds)[0], [0, 0, np.nan, 6])
 
 
 @st.composite

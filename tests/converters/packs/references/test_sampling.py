@@ -7,13 +7,9 @@ from converters.packs.ascend.references.tensors import npu_roi_align
 from converters.packs.mmlab.references.deformable import modulated_deform_conv
 from converters.packs.mmlab.references.roi_align import multi_level_roi_align, roi_align
 from converters.packs.tensorrt.references import normalization
-from tests.converters.packs.references.one_node import run_node
+from tests.converters.packs.vendor_nodes import normal, run_node
 
 RAMP = np.arange(1, 37, dtype=np.float32).reshape(1, 1, 6, 6)
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
 
 
 @pytest.mark.parametrize("aligned", [0, 1])

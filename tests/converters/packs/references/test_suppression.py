@@ -6,7 +6,7 @@ import pytest
 from converters.packs.mmlab.references import detection
 from converters.packs.tensorrt.references.nms import batched_nms, efficient_nms
 from onnx_plugin import Decline
-from tests.converters.packs.references.one_node import run_node
+from tests.converters.packs.vendor_nodes import run_node
 
 
 def f32(values):

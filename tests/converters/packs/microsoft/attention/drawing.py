@@ -9,6 +9,7 @@ from converters import convert, verify
 from converters.testing.checks import shared_runtime
 from converters.testing.strategies import tensors
 from converters.verification.conclusion import TRIVIAL
+from tests.converters.packs.microsoft.drawing import NEWEST, OLDEST
 
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -17,7 +18,7 @@ FLAGS = st.sampled_from([None, 0, 1, 1])
 SCALES = st.sampled_from([None, None, 0.0, 0.3, -0.5])
 FILTERS = st.sampled_from([None, LOWEST, -3.0, -1e9])
 
-at_both_ends = pytest.mark.parametrize("opset", [13, 28])
+at_both_ends = pytest.mark.parametrize("opset", [OLDEST, NEWEST])
 # An attention case costs a conversion of a hundred nodes, so these tests take a part of the profile's examples.
 fewer = settings(max_examples=settings().max_examples // 2)
 

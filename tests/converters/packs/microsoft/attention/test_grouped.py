@@ -1,7 +1,6 @@
 from dataclasses import replace
 
 import numpy as np
-import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -22,6 +21,8 @@ from tests.converters.packs.microsoft.attention.drawing import (
     maybe,
     score_biases,
 )
+from tests.converters.packs.vendor_nodes import normal
+from tests.models import run
 
 KINDS = ["no past", "prompt", "token", "chunk", "padded chunk", "no new keys", "window cache", "padded window cache"]
 
@@ -123,19 +124,11 @@ def test_inputs_of_unknown_rank(case):
     check_without_ranks(case, *range(17))
 
 
-def normal(*shape):
-    return np.random.default_rng(shape).standard_normal(shape).astype(np.float32)
-
-
 def small(*further, lengths=(4, 2), outputs=3, **attrs):
     """A right-padded prompt of four tokens."""
     qkv = np.split(normal(2, 4, 32), [16, 24], axis=2)
     inputs = [*qkv, normal(2, 1, 6, 8), normal(2, 1, 6, 8), int32(*lengths) - 1, int32(4), None, None, None, *further]
     return NodeCase("GroupQueryAttention", inputs, {"num_heads": 2, "kv_num_heads": 1, **attrs}, outputs)
-
-
-def run_kernel(case):
-    return onnxruntime.InferenceSession(case.model().SerializeToString()).run(None, case.feeds)
 
 
 @pytest.mark.parametrize("opset", [13, 23])
@@ -155,7 +148,8 @@ def test_query_and_key_norms_equal_normalizing_first(opset):
         (x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + epsilon) * weight).reshape(2, 4, -1)
         for x, weight, epsilon in zip(heads, weights, epsilons, strict=True)
     ]
-    expected = run_kernel(replace(small(), inputs=[*normalized, *case.inputs[2:7]]))
+    plain = replace(small(), inputs=[*normalized, *case.inputs[2:7]])
+    expected = run(plain.model(), plain.feeds)
     for found, wanted in zip(Session(convert(case.model(opset)).model).run(None, case.feeds), expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-5)
 

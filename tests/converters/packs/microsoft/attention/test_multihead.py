@@ -1,7 +1,6 @@
 from dataclasses import replace
 
 import numpy as np
-import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,6 +21,7 @@ from tests.converters.packs.microsoft.attention.drawing import (
     maybe,
     score_biases,
 )
+from tests.models import run
 
 MASKS = [None, "ends", "ends and offsets", "keys", "pairs"]
 
@@ -136,7 +136,7 @@ def test_inputs_of_unknown_rank(case):
 @given(case=PACKABLE | multi_heads(caches=["growing"], keys="same"), count=st.sampled_from([2, 3]))
 def test_the_reference_agrees_with_onnxruntime_on_the_unpacked_form(case, count):
     case = replace(case, outputs=[case.inputs[0].dtype] * 3)
-    expected = onnxruntime.InferenceSession(case.model().SerializeToString()).run(None, case.feeds)
+    expected = run(case.model(), case.feeds)
     given_form = packed(case, count) if case.inputs[1].ndim == 3 else case
     for found, wanted in zip(multi_head_attention(*given_form.arrays, **case.given_attrs), expected, strict=False):
         np.testing.assert_allclose(found, wanted, atol=4e-3)
