@@ -32,11 +32,16 @@ def add_step(model: onnx.ModelProto, op_type: str, *operands: str) -> None:
 
 
 def chain(count: int) -> onnx.ModelProto:
-    """At opset 20, which has Gelu, so that the peer's rewrite is two nodes."""
-    model = empty_model(8, count, opset=20)
+    """At opset 20, which has Gelu, so that the peer's rewrite is two nodes. Each BiasGelu has a bias of its own."""
+    model, rng = empty_model(8, count, opset=20), np.random.default_rng(0)
     for step in range(count):
         op_type = ("BiasGelu", *FILLERS)[step % 10]
-        add_step(model, op_type, *["bias"] * (op_type in ("BiasGelu", "Add", "Mul", "Sub")))
+        if op_type == "BiasGelu":
+            bias = numpy_helper.from_array(rng.standard_normal(8, np.float32), f"bias{step}")
+            model.graph.initializer.append(bias)
+            add_step(model, op_type, bias.name)
+        else:
+            add_step(model, op_type, *["bias"] * (op_type in ("Add", "Mul", "Sub")))
     return model
 
 

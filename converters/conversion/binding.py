@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from converters.catalog import Claim
 from custom_op import stored
+from custom_op._attr_values import thawed
 from custom_op._scope import use_registry
 from custom_op.errors import BindingError, failure_site
 from custom_op.ir import CanonicalOp, Layout, Port, TensorType
@@ -83,7 +84,9 @@ class Binding:
     def replacement(self, target: Target) -> Replacement:
         operator = self._operator
         if target.ir is not None:
-            operator.defaults = {each.name: _thaw(each.default) for each in target.ir.attrs if each.default is not None}
+            operator.defaults = {
+                each.name: thawed(each.default) for each in target.ir.attrs if each.default is not None
+            }
             operator.inputs, operator.outputs = _fixed_ports(target.ir.inputs), _fixed_ports(target.ir.outputs)
         with use_registry(self._claim.registry), building_at(self._site):
             self._parse()
@@ -169,10 +172,6 @@ class Binding:
             if place is not None:
                 inputs[place] = value
         return inputs, Layout(input_counts, output_counts), output_places
-
-
-def _thaw(default: Any) -> Any:
-    return [_thaw(item) for item in default] if isinstance(default, tuple) else default
 
 
 def _fixed_ports(ports: Sequence[Port]) -> list[PortInstance]:

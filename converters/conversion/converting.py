@@ -20,6 +20,8 @@ from converters.conversion.rewriting import Rewriter
 from converters.conversion.survey import Survey
 from converters.model import (
     Model,
+    NodeView,
+    copy_of,
     inline_functions,
     is_reference,
     materialize,
@@ -28,9 +30,9 @@ from converters.model import (
     read_model,
     sort_nodes,
     stage,
+    views_of,
     walk_nodes,
 )
-from converters.model.weights import copy_of
 from custom_op import stored
 from custom_op.errors import InputError, PluginError
 from onnx_plugin.builder.schemas import LOWEST_OPSET
@@ -107,9 +109,11 @@ class _Conversion:
 
     def run(self, portable: bool) -> Result:
         original = self.source.proto
-        sort_nodes(original)
+        views = views_of(original.graph.node)
+        if sort_nodes(original, views):
+            views = views_of(original.graph.node)
         self._check_pin(original)
-        proto, report, nodes, after = self._convert(original, only_custom=False)
+        proto, report, nodes, after = self._convert(original, views, only_custom=False)
         halfway = None
         for passes in range(_MOST_PORTABLE_PASSES + 1):
             if not portable or not self._custom_ops_left(after):
@@ -119,7 +123,7 @@ class _Conversion:
                     f"the standard forms of {', '.join(self._custom_ops_left(after))} keep emitting custom ops"
                 )
             before = replace(self.source, proto=proto)
-            proto, further, forms, after = self._convert(proto, only_custom=True)
+            proto, further, forms, after = self._convert(proto, views_of(proto.graph.node), only_custom=True)
             halfway = halfway or (before, forms)
             _add_further(report, further)
         add_remarks(report, original, after, self.catalog, self.keep)
@@ -146,7 +150,7 @@ class _Conversion:
         custom = (op for domain, op in survey.ops if domain == stored.DOMAIN)
         return [op for op in custom if self.keep.isdisjoint({(stored.DOMAIN, op), (stored.DOMAIN, "*")})]
 
-    def _convert(self, source: ModelProto, only_custom: bool) -> _Outcome:
+    def _convert(self, source: ModelProto, views: list[NodeView], only_custom: bool) -> _Outcome:
         own = opset_versions(source)[""]
         opset, why = (own, None) if self.pinned is None else (int(self.pinned), "it was asked for")
         lessons = Lessons()
@@ -154,16 +158,18 @@ class _Conversion:
             report = Report(opset, own, opset_reason=why if opset != own else None)
             lessons.are_new = False
             try:
-                if (outcome := self._pass(source, report, only_custom, lessons)) is not None:
+                if (outcome := self._pass(source, views, report, only_custom, lessons)) is not None:
                     return outcome
             except NeedsOpset as need:
                 opset, why = need.opset, need.why
 
-    def _pass(self, source: ModelProto, report: Report, only_custom: bool, lessons: Lessons) -> _Outcome | None:
+    def _pass(
+        self, source: ModelProto, views: list[NodeView], report: Report, only_custom: bool, lessons: Lessons
+    ) -> _Outcome | None:
         """None if the pass went on an assumption that turned out wrong."""
         is_raised = report.opset != report.source_opset
         proto = copy_of(source)
-        survey = Survey(proto.graph)
+        survey = Survey(proto.graph, views)
         report.op_counts["before"] = survey.op_counts()
         matcher = Matcher(proto, self.catalog, self.keep, only_custom, lessons)
         if proto.functions:
@@ -183,7 +189,7 @@ class _Conversion:
         if report.blockers:
             raise (PluginFailure if replacer.errors else BlockedError)(report) from next(iter(replacer.errors), None)
         if not root.is_changed and not is_raised:
-            return source, report, [], Survey(source.graph)
+            return source, report, [], Survey(source.graph, views)
         refuse_namesakes([m.stored_op for m in matches if m.stored_op and m.is_kept], root.custom_ops)
         return proto, report, replacer.nodes, finish(proto, root, survey, replacer.released, report.opset)
 

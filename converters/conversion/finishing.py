@@ -11,6 +11,8 @@ from converters.conversion.report import Report
 from converters.conversion.scope import Scope
 from converters.conversion.survey import Survey
 from converters.model import (
+    copy_of,
+    drop_uncalled,
     function_key,
     is_reference,
     is_standard,
@@ -20,8 +22,7 @@ from converters.model import (
     walk_nodes,
     walk_tensors,
 )
-from converters.model.calls import drop_uncalled
-from converters.model.weights import copy_of, may_hold_references
+from converters.model.weights import may_hold_references
 from custom_op import stored
 from custom_op.errors import OnnxPluginError, PluginError
 from custom_op.ir import CanonicalOp
@@ -35,7 +36,7 @@ def finish(proto: ModelProto, root: Scope, before: Survey, released: set[str], o
     root.complete_outputs()
     if proto.functions:
         drop_uncalled(proto)
-    after = Survey(proto.graph, with_names=False)
+    after = Survey(proto.graph, root.nodes)
     if proto.ir_version < 4:
         # From version 4 on an input overrides its initializer, which must not happen to one that a plugin has read.
         fixed = {name for name, facts in root.known.items() if facts and facts.constant and facts.constant.relied_on}
@@ -43,8 +44,8 @@ def finish(proto: ModelProto, root: Scope, before: Survey, released: set[str], o
     unused = released - after.read
     for graph in after.graphs:
         _drop_unused(graph, unused, after)
-        if before.repeats_node_names:
-            _rename_repeats(graph, before)
+    for graph in after.graphs if before.repeats_node_names else ():
+        _rename_repeats(graph, before)
     _store_custom_ops(proto, root.custom_ops, after)
     _set_imports(proto, opset, after)
     return after

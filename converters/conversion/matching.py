@@ -1,5 +1,6 @@
 """Who deals with a node: a plugin, ONNX itself, the model's own function, or nobody."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from onnx.defs import OpSchema
 from converters.catalog import Catalog, Claim
 from converters.conversion.lessons import Lessons
 from converters.model import (
+    OpKey,
     find_schema,
     function_key,
     local_functions,
@@ -34,7 +36,7 @@ class Match:
     is_kept: bool
     is_function: bool
 
-    @property
+    @functools.cached_property
     def needs_work(self) -> bool:
         return not self.is_kept and (self.claim is not None or not (self.schema or self.is_function))
 
@@ -62,16 +64,14 @@ class Matcher:
         self.catalog, self.lessons = catalog, lessons
         self.functions = local_functions(proto)
         self._keep, self._only_custom = keep, only_custom
-        self._matches: dict[tuple[str, str, str], Match] = {}
+        self.match_op = functools.cache(self._match)
         self._holds_work: dict[object, bool] = {}
 
     def match(self, node: NodeProto) -> Match:
-        key = (node.domain, node.op_type, node.overload)
-        if (found := self._matches.get(key)) is None:
-            found = self._matches[key] = self._match(node)
-        return found
+        return self.match_op((node.domain, node.op_type, node.overload))
 
-    def _match(self, node: NodeProto) -> Match:
+    def _match(self, op: OpKey) -> Match:
+        node = NodeProto(domain=op[0], op_type=op[1], overload=op[2])
         domain, origin = plain_domain(node.domain), origin_type(node, self.versions)
         schema = find_schema(node.op_type, self.versions[domain], domain)
         stored_op = self.stored_ops.get(node.op_type) if domain == stored.DOMAIN else None

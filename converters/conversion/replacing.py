@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,16 +11,17 @@ from onnx import NodeProto
 from converters.conversion.binding import Binding, Target, resolve_target
 from converters.conversion.matching import Match, Matcher
 from converters.conversion.report import ConvertedNode, Finding, PluginUse, Report
+from converters.conversion.reuse import Reuse
 from converters.conversion.scope import Scope
 from converters.conversion.survey import Survey
 from converters.conversion.upgrading import OldNode, Upgrade
-from converters.model import NEWEST_RUNNABLE, node_label
+from converters.model import NEWEST_RUNNABLE, node_label, views_of
 from custom_op import stored
 from custom_op.errors import BindingError, InputError, OnnxPluginError, describe, short_site
 from custom_op.operators import find_op
 from onnx_plugin.builder.core import Builder
 from onnx_plugin.builder.facts import UNKNOWN, Facts, facts_of
-from onnx_plugin.builder.graph import Graph, graph_outputs, write_graph
+from onnx_plugin.builder.graph import Graph, output_facts, write_graph
 from onnx_plugin.builder.site import Site, UsedOutputs
 from onnx_plugin.declining import Decline, NeedsOpset, SignatureMismatch, UnknownType
 from onnx_plugin.node import NodeHandle, TensorReader, read_attributes
@@ -44,7 +45,7 @@ class Replacer:
         self._has_reference = functools.cache(lambda origin: matcher.catalog.reference(origin) is not None)
         self._targets: dict[str, Target] = {}
         self._findings: dict[tuple[str, str], Finding] = {}
-        self._built: dict[Hashable, tuple[Graph, list[str]]] = {}
+        self._reuse = Reuse()
         self._unnamed = itertools.count()
 
     def convert(self, node: NodeProto, match: Match, inputs: Inputs, scope: Scope) -> bool:
@@ -57,16 +58,18 @@ class Replacer:
         site = self._site(node, inputs, scope, report.opset)
         binding = None
         try:
-            # A pack's callbacks are pure, and a deep model repeats its layers. The user's run for every node.
-            likeness = _likeness(node, match, site) if match.claim.builtin else None
-            if (built := self._built.get(likeness)) is None:
-                binding = self._binding(node, match, inputs, site)
-                built = binding.replacement(self._target(match)), binding.warnings
-                if likeness is not None:
-                    self._built[likeness] = built
+            target = self._target(match)
+            built = None
+            if match.claim.builtin:
+                built = self._reuse.find(
+                    node, origin, site, lambda at: self._binding(node, match, at).replacement(target)
+                )
+            if built is None:
+                binding = self._binding(node, match, site)
+                built = binding.replacement(target)
             # A reference shares its plugin's reading of the op, so only the model can show that reading to be wrong.
             layout_counts = self._has_reference(origin)
-            remarks = built[1] + self._splice(built[0], node, site.used_outputs, scope, layout_counts)
+            remarks = built.warnings + self._splice(built.graph, node, site.used_outputs, scope, layout_counts)
         except NeedsOpset as need:
             if need.opset <= self._highest:
                 raise NeedsOpset(need.opset, f"{origin}: {need.why} needs it") from None
@@ -98,7 +101,6 @@ class Replacer:
 
     def leave(self, node: NodeProto, match: Match, inputs: Inputs, scope: Scope) -> None:
         """A node that ONNX does not define stays. Its plugin, if it has one, still tells the types of its outputs."""
-        scope.nodes.append(node)
         inferred = [facts_of(UNKNOWN)] * len(node.output)
         if match.is_kept:
             self._report.kept[match.origin_type] += 1
@@ -106,11 +108,11 @@ class Replacer:
             site = self._site(node, inputs, scope, max(self._report.opset, NEWEST_RUNNABLE))
             with suppress(Exception, NeedsOpset):
                 target = resolve_target(match.claim.descriptor.target, self._find_op)
-                outputs = graph_outputs(self._binding(node, match, inputs, site).replacement(target))
-                inferred[: len(outputs)] = [facts_of(UNKNOWN if each is None else each._facts.type) for each in outputs]
+                outputs = output_facts(self._binding(node, match, site).replacement(target).graph)
+                inferred[: len(outputs)] = [facts_of(UNKNOWN if each is None else each.type) for each in outputs]
         shapes = [each.shape for each in inputs if each is not None]
         is_static = all(shape is not None and all(isinstance(size, int) for size in shape) for shape in shapes)
-        scope.learn(node.output, inferred, trust_sizes=True if is_static or match.stored_op else None)
+        scope.learn(node.output, inferred, "all shapes" if is_static or match.stored_op else "dynamic shapes")
 
     def upgrade(self, node: NodeProto, match: Match, inputs: Inputs, scope: Scope, upgrade: Upgrade) -> bool:
         opset = self._report.opset
@@ -160,16 +162,17 @@ class Replacer:
             name, opset, named, UsedOutputs(used), self._find_op, lambda at: scope.stated(node.output[at]).dtype
         )
 
-    def _binding(self, node: NodeProto, match: Match, inputs: Inputs, site: Site) -> Binding:
+    def _binding(self, node: NodeProto, match: Match, site: Site) -> Binding:
         def attributes() -> dict[str, Any]:
             if match.stored_op is None:
                 return read_attributes(node, self._load)
             return stored.decode_node(match.stored_op, node, self._load)[0]
 
         assert match.claim is not None
-        return Binding(
-            match.claim, NodeHandle(node, site.node_name, match.origin_type, inputs, attributes), site, self._load
+        handle = NodeHandle(
+            node, site.node_name, match.origin_type, [each and each[1] for each in site.inputs], attributes
         )
+        return Binding(match.claim, handle, site, self._load)
 
     def _target(self, match: Match) -> Target:
         origin, claim = match.origin_type, match.claim
@@ -189,15 +192,13 @@ class Replacer:
         """Put the graph in the node's place. Returns where it contradicts the declared shapes."""
         names = [name if is_wanted else "" for name, is_wanted in zip(node.output[:], wanted, strict=True)]
         results = {
-            name: each._facts
-            for name, each in zip(names, graph_outputs(graph), strict=False)
-            if name and each is not None
+            name: facts for name, facts in zip(names, output_facts(graph), strict=False) if name and facts is not None
         }
         remarks = [
             remark for name, facts in results.items() if (remark := scope.contradiction(name, facts, layout_counts))
         ]
         if results:
-            scope.nodes += write_graph(graph, names, node, scope)
+            scope.nodes += views_of(write_graph(graph, names, node, scope))
         scope.is_changed = True
         scope.learn(list(results), list(results.values()))
         for name in node.output[:]:
@@ -218,10 +219,3 @@ class Replacer:
                 match.origin_type, reason or self._matcher.way_out(match), node_label(node), plugin
             )
             findings.append(self._findings[key])
-
-
-def _likeness(node: NodeProto, match: Match, site: Site) -> Hashable:
-    """All that a plugin can see of a node, but for names."""
-    attributes = [each.SerializeToString() for each in node.attribute[:]]
-    declared = tuple(map(site.declared_dtype, range(len(site.used_outputs))))
-    return match.origin_type, site.used_outputs, declared, *attributes, *(each and each[1] for each in site.inputs)

@@ -1,5 +1,6 @@
 """One pass over a model at one output opset: every node is inferred, and replaced if it has to be."""
 
+import copy
 import functools
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from converters.conversion.report import Report
 from converters.conversion.scope import Scope
 from converters.conversion.survey import Survey
 from converters.conversion.upgrading import upgrade_for
-from converters.model import function_key, node_label, subgraphs
+from converters.model import NodeView, function_key, node_label, subgraphs, views_of
 from converters.model.functions import call_body
 from custom_op.errors import BindingError
 from custom_op.standard import standard_op
@@ -41,30 +42,30 @@ class Rewriter:
         self._new_scope = functools.partial(
             Scope, survey=self._survey, load=self._load, inputs_override=ir_version >= 4
         )
-        return self._walk(self._new_scope(graph), is_copy=False)
+        return self._walk(self._new_scope(graph), self._survey.nodes, is_copy=False)
 
-    def _walk(self, scope: Scope, is_copy: bool) -> Scope:
-        known, match_node, opset = scope.known, self._matcher.match, self._report.opset
-        for node in scope.graph.node[:]:
-            match = match_node(node)
-            inputs = [known[name] for name in node.input[:]]
+    def _walk(self, scope: Scope, nodes: list[NodeView], is_copy: bool) -> Scope:
+        known, match_op, opset = scope.known, self._matcher.match_op, self._report.opset
+        for view in nodes:
+            match = match_op(view.op)
+            inputs = [known[name] for name in view.inputs]
             bodies: list[list[Type]] = []
-            if node.attribute and subgraphs(node):
-                node = node if is_copy else _copied(node)
-                bodies = self._walk_bodies(node, match, inputs, scope)
+            if view.attributes and subgraphs(view.proto):
+                view = view if is_copy else views_of([copy.deepcopy(view.proto)])[0]
+                bodies = self._walk_bodies(view.proto, match, inputs, scope)
+            node = view.proto
             if match.needs_work and self._replacer.convert(node, match, inputs, scope):
                 continue
             if match.is_function and not match.is_kept and not match.needs_work:
-                scope.nodes.append(node)
-                scope.learn(node.output[:], self._infer_call(node, scope))
-                continue
-            if match.schema is None:
+                scope.learn(view.outputs, self._infer_call(node, scope))
+            elif match.schema is None:
                 self._replacer.leave(node, match, inputs, scope)
-                continue
-            upgrade = upgrade_for(node, match.schema, self._source, opset) if opset > self._source else None
-            if upgrade is None or not self._replacer.upgrade(node, match, inputs, scope, upgrade):
-                scope.nodes.append(node)
-                scope.learn(node.output[:], self._infer(node, match, inputs, bodies, scope))
+            else:
+                upgrade = upgrade_for(node, match.schema, self._source, opset) if opset > self._source else None
+                if upgrade is not None and self._replacer.upgrade(node, match, inputs, scope, upgrade):
+                    continue
+                scope.learn(view.outputs, self._infer(view, match, inputs, bodies, scope))
+            scope.nodes.append(view)
         return scope
 
     def _walk_bodies(
@@ -79,7 +80,7 @@ class Rewriter:
             passed[carried] = lessons.carried_types(node, passed[carried])
         returned = []
         for body in subgraphs(node):
-            inner = self._walk(self._new_scope(body, outer=scope, passed=passed), is_copy=True)
+            inner = self._walk(self._new_scope(body, outer=scope, passed=passed), views_of(body.node), is_copy=True)
             returned.append(inner.output_types())
             lessons.note_carried(node, passed[carried], returned[-1][node.op_type == "Loop" :])
             inner.apply()
@@ -90,15 +91,16 @@ class Rewriter:
     def _infer_call(self, call: NodeProto, scope: Scope) -> list[Facts]:
         """A function that stays holds nothing to convert, so walking a copy of its body only finds the types."""
         body = call_body(call, self._matcher.functions[function_key(call)])
-        inner = self._walk(self._new_scope(body, outer=scope), is_copy=True)
+        inner = self._walk(self._new_scope(body, outer=scope), views_of(body.node), is_copy=True)
         return [facts_of((inner.known[name] or facts_of(UNKNOWN)).type) for name in call.output]
 
     def _infer(
-        self, node: NodeProto, match: Match, inputs: Sequence[Facts | None], bodies: list[list[Type]], scope: Scope
+        self, view: NodeView, match: Match, inputs: Sequence[Facts | None], bodies: list[list[Type]], scope: Scope
     ) -> Sequence[Facts]:
-        schema, op_type, count = match.schema, node.op_type, len(node.output)
+        node, (_, op_type, _), _, outputs, attributes = view
+        schema, count = match.schema, len(outputs)
         assert schema is not None
-        if op_type == "Constant" and len(node.attribute) == count == 1:
+        if op_type == "Constant" and len(attributes) == count == 1:
             return [self._constant(node, scope)]
         if op_type == "Identity" and inputs and inputs[0] is not None:
             return [inputs[0]]
@@ -107,12 +109,12 @@ class Rewriter:
             types = control_flow_types(op_type, inputs, bodies, _scanned(node)) if is_known else []
             return [facts_of(kind) for kind in [*types, *[UNKNOWN] * count]]
         try:
-            return infer_node(schema, op_type, node.attribute[:], inputs, count)
+            return infer_node(schema, op_type, attributes, inputs, count)
         except BindingError as error:
             self._note_fault(node, match, inputs, error)
         except Decline:
             pass  # a weight that is not being read
-        return [facts_of(kind) for kind in dtypes_by_constraint(schema, node.attribute[:], inputs, count)]
+        return [facts_of(kind) for kind in dtypes_by_constraint(schema, attributes, inputs, count)]
 
     def _constant(self, node: NodeProto, scope: Scope) -> Facts:
         if node.attribute[0].HasField("t"):
@@ -131,12 +133,6 @@ class Rewriter:
         self._faults[match.origin_type] += 1
         if self._faults[match.origin_type] == 1 and len(self._faults) <= _MOST_FAULTS_SHOWN:
             self._report.warn(f"onnx's inference objects to node {node_label(node)!r}, which stays as it is: {error}")
-
-
-def _copied(node: NodeProto) -> NodeProto:
-    copy = NodeProto()
-    copy.CopyFrom(node)
-    return copy
 
 
 def _scanned(node: NodeProto) -> int:

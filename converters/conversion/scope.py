@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Hashable, Sequence
+from typing import Literal
 
-from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import GraphProto, TensorProto, ValueInfoProto
 
 from converters.conversion.survey import Survey
+from converters.model import NodeView
 from custom_op.errors import BindingError
 from custom_op.ir import CanonicalOp, TensorType
 from onnx_plugin.builder.facts import (
@@ -21,9 +23,11 @@ from onnx_plugin.builder.facts import (
     type_to_proto,
 )
 from onnx_plugin.builder.inference import rank_only
-from onnx_plugin.builder.values import Value
 from onnx_plugin.declining import Decline
 from onnx_plugin.node import TensorReader
+
+Trusted = Literal["ranks", "dynamic shapes", "all shapes"]
+"""How much of a declared shape to believe. Static sizes go stale when someone makes a model's inputs dynamic."""
 
 
 class Known(dict[str, Facts | None]):
@@ -52,7 +56,7 @@ class Scope:
         self.graph, self._survey = graph, survey
         self.known: Known = Known(None if outer is None else outer.known)
         self._declared = {value.name: value for value in (*graph.value_info, *graph.output) if value.HasField("type")}
-        self.nodes: list[NodeProto] = []
+        self.nodes: list[NodeView] = []
         self.is_changed = False
         self.custom_ops: list[CanonicalOp] = []
         self._initializers: list[TensorProto] = []
@@ -62,7 +66,7 @@ class Scope:
         for sparse in graph.sparse_initializer:
             self.known[sparse.values.name] = facts_of(TensorType(as_dtype(sparse.values.data_type), tuple(sparse.dims)))
         for tensor in graph.initializer:
-            self.learn([tensor.name], [self.constant(tensor.name, tensor)])
+            self.learn([name := tensor.name], [self.constant(name, tensor)])
         for value, given in zip(graph.input, [*passed, *[UNKNOWN] * len(graph.input)], strict=False):
             default = self.known.get(value.name)
             if default is None or inputs_override:
@@ -81,22 +85,21 @@ class Scope:
         """What the model itself declares of a value."""
         return facts_of(type_from_proto(self._declared[name].type) if name in self._declared else UNKNOWN)
 
-    def learn(self, names: Sequence[str], inferred: Sequence[Facts], *, trust_sizes: bool | None = False) -> None:
-        """Record a node's outputs. The model's own declarations fill in what inference left open.
-
-        Their sizes go stale when someone makes a model's inputs dynamic, so they count only with `trust_sizes`; with
-        None for that, only if the declaration is dynamic itself.
-        """
+    def learn(self, names: Sequence[str], inferred: Sequence[Facts], trusted: Trusted = "ranks") -> None:
+        """Record a node's outputs. The model's own declarations fill in what inference left open."""
         for name, facts in zip(names, inferred, strict=False):
-            if (facts.shape is None or facts.dtype is None) and name in self._declared:
-                stated = self.stated(name).type
-                is_dynamic = any(not isinstance(size, int) for size in self.stated(name).shape or ())
-                is_current = trust_sizes is True or (trust_sizes is None and is_dynamic)
-                facts = facts_of(_complete(facts.type, stated if is_current else rank_only(stated)))
-            elif name in self._declared and _disagree(self.stated(name).shape, facts.shape):
-                self._restated[name] = facts.type
-            self.known[name] = facts
-        self.known[""] = None
+            if name:
+                self.known[name] = self._with_declaration(name, facts, trusted) if name in self._declared else facts
+
+    def _with_declaration(self, name: str, facts: Facts, trusted: Trusted) -> Facts:
+        stated = self.stated(name)
+        if facts.shape is None or facts.dtype is None:
+            is_dynamic = any(not isinstance(size, int) for size in stated.shape or ())
+            is_current = trusted == "all shapes" or (trusted == "dynamic shapes" and is_dynamic)
+            return facts_of(_complete(facts.type, stated.type if is_current else rank_only(stated.type)))
+        if _disagree(stated.shape, facts.shape):
+            self._restated[name] = facts.type
+        return facts
 
     def contradiction(self, name: str, facts: Facts, layout_counts: bool) -> str | None:
         """Compare a replacement's output with its declaration. Another dtype raises; another shape is described.
@@ -130,11 +133,11 @@ class Scope:
             self._initializers.append(tensor)
         return self._constant_names[constant.identity]
 
-    def note_value(self, name: str, value: Value, custom: CanonicalOp) -> None:
+    def note_value(self, name: str, facts: Facts, custom: CanonicalOp) -> None:
         # No other tool can infer a custom op's outputs, so the file states them.
         self.custom_ops.append(custom)
-        if value.dtype is not None:
-            self._restated[name] = _complete(value._facts.type, self.stated(name).type)
+        if facts.dtype is not None:
+            self._restated[name] = _complete(facts.type, self.stated(name).type)
 
     def output_types(self) -> list[Type]:
         return [(self.known[value.name] or facts_of(UNKNOWN)).type for value in self.graph.output]
@@ -144,7 +147,7 @@ class Scope:
         graph = self.graph
         if self.is_changed:
             del graph.node[:]
-            graph.node.extend(self.nodes)
+            graph.node.extend([node.proto for node in self.nodes])
             graph.initializer.extend(self._initializers)
         if self._restated:
             outputs = {value.name for value in graph.output}

@@ -5,40 +5,48 @@ from collections import Counter, defaultdict
 
 from onnx import GraphProto, NodeProto
 
-from converters.model import initializer_names, subgraphs
+from converters.model import NodeView, initializer_names, subgraphs, views_of
 
 
 class Survey:
-    def __init__(self, graph: GraphProto, *, with_names: bool = True) -> None:
+    def __init__(self, graph: GraphProto, nodes: list[NodeView] | None = None) -> None:
+        """`nodes` are the graph's, or equal to them, where the caller has them already."""
+        self.nodes = views_of(graph.node) if nodes is None else nodes
+        """Those of the outermost graph."""
         self.ops: Counter[tuple[str, str]] = Counter()
         """Nodes by domain and op type."""
         self.read: set[str] = set()
         """The values that a node or a graph's outputs read."""
         self.graphs: list[GraphProto] = []
-        self.repeats_node_names = False
-        self._names: set[str] = set()
-        self._walk(graph, with_names)
+        self._nodes_by_graph: list[list[NodeView]] = []
+        self._walk(graph, self.nodes)
         self.read.discard("")
 
-    def _walk(self, graph: GraphProto, with_names: bool) -> None:
+    def _walk(self, graph: GraphProto, nodes: list[NodeView]) -> None:
         self.graphs.append(graph)
-        # Slicing a protobuf list is several times faster than iterating over it.
-        nodes, ops, read = graph.node[:], [], [value.name for value in graph.output]
-        for node in nodes:
-            ops.append((node.domain, node.op_type))
-            read += node.input[:]
-            if node.attribute:
-                for subgraph in subgraphs(node):
-                    self._walk(subgraph, with_names)
-        self.ops.update(ops)
-        self.read.update(read)
-        if with_names:
-            node_names = [name for node in nodes if (name := node.name)]
-            self.repeats_node_names |= len(set(node_names)) < len(node_names)
-            self._names.update(
-                [name for node in nodes for name in node.output[:]], node_names, initializer_names(graph)
-            )
-            self._names.update(value.name for value in (*graph.input, *graph.value_info))
+        self._nodes_by_graph.append(nodes)
+        for index, node in enumerate(nodes):
+            if node.attributes and subgraphs(node.proto):
+                for subgraph in subgraphs(graph.node[index]):
+                    self._walk(subgraph, views_of(subgraph.node))
+        for (domain, op_type, _), count in Counter([node.op for node in nodes]).items():
+            self.ops[domain, op_type] += count
+        self.read.update([name for node in nodes for name in node.inputs], [value.name for value in graph.output])
+
+    @functools.cached_property
+    def _node_names(self) -> list[list[str]]:
+        return [[name for node in nodes if (name := node.proto.name)] for nodes in self._nodes_by_graph]
+
+    @property
+    def repeats_node_names(self) -> bool:
+        return any(len(set(names)) < len(names) for names in self._node_names)
+
+    @functools.cached_property
+    def _names(self) -> set[str]:
+        names = {name for nodes in self._nodes_by_graph for node in nodes for name in node.outputs}
+        names.update(*self._node_names, *map(initializer_names, self.graphs))
+        names.update(value.name for graph in self.graphs for value in (*graph.input, *graph.value_info))
+        return names
 
     def is_shared(self, name: str) -> bool:
         """Whether a value would still be needed with all the nodes of one op gone."""
@@ -47,12 +55,12 @@ class Survey:
     @functools.cached_property
     def _readers(self) -> dict[str, set[str]]:
         readers: dict[str, set[str]] = defaultdict(set)
-        for graph in self.graphs:
+        for graph, nodes in zip(self.graphs, self._nodes_by_graph, strict=True):
             for value in graph.output:
                 readers[value.name].add("")
-            for node in graph.node:
-                for name in node.input[:]:
-                    readers[name].add(node.op_type)
+            for node in nodes:
+                for name in node.inputs:
+                    readers[name].add(node.op[1])
         return readers
 
     def examples(self) -> list[NodeProto]:

@@ -17,6 +17,7 @@ from converters.model.scopes import (
     walk_nodes,
 )
 from converters.model.tensors import byte_size, walk_tensors
+from converters.model.views import NodeView, OpKey, views_of
 from converters.model.weights import Model, Weights, copy_of, is_reference, load_tensor, materialize, point_at
 from converters.model.writing import Staged, Written, stage
 from onnx_plugin.builder.schemas import find_schema
@@ -24,6 +25,8 @@ from onnx_plugin.builder.schemas import find_schema
 __all__ = [
     "NEWEST_RUNNABLE",
     "Model",
+    "NodeView",
+    "OpKey",
     "Progress",
     "Staged",
     "Weights",
@@ -53,6 +56,7 @@ __all__ = [
     "sort_nodes",
     "stage",
     "subgraphs",
+    "views_of",
     "walk_nodes",
     "walk_tensors",
 ]

@@ -8,25 +8,26 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper
 from converters.model.limits import check_nesting
 from converters.model.names import node_label, require_text
 from converters.model.scopes import initializer_names, subgraphs
+from converters.model.views import NodeView, views_of
 from custom_op.errors import InputError
 
 # Each name that a graph takes from outside, with the node that reads it (None: it is an output of the graph).
 _Reads = dict[str, NodeProto | None]
 
 
-def sort_nodes(proto: ModelProto) -> bool:
+def sort_nodes(proto: ModelProto, nodes: list[NodeView] | None = None) -> bool:
     """Sorts the graph, its subgraphs and the local functions in place, and says whether any node moved.
 
     Nodes that are free to keep their order do. A cycle, an undefined value or one defined twice is an `InputError`,
-    and so is a name that is not UTF-8.
+    and so is a name that is not UTF-8. `nodes` are those of the graph, where the caller has read them already.
     """
     require_text([entry.domain for entry in proto.opset_import])
     sorter = _Sorter()
-    _refuse_undefined(sorter.graph(proto.graph, 0), "")
+    _refuse_undefined(sorter.graph(proto.graph, 0, nodes), "")
     for function in proto.functions:
         require_text([function.name, function.domain, *(entry.domain for entry in function.opset_import)])
         _refuse_repeats(function.input[:], f"input of function '{function.name}'")
-        free = sorter.body(function, function.input[:], function.output[:], 0)
+        free = sorter.body(function, views_of(function.node), function.input[:], function.output[:], 0)
         _refuse_undefined(free, f" in function '{function.name}'")
     return sorter.changed
 
@@ -49,7 +50,7 @@ class _Sorter:
     def __init__(self) -> None:
         self.changed = False
 
-    def graph(self, graph: GraphProto, depth: int) -> _Reads:
+    def graph(self, graph: GraphProto, depth: int, nodes: list[NodeView] | None = None) -> _Reads:
         check_nesting(depth)
         inputs, initializers = [value.name for value in graph.input], initializer_names(graph)
         _refuse_repeats(inputs, "graph input")
@@ -57,27 +58,30 @@ class _Sorter:
         for values in (sparse.values for sparse in graph.sparse_initializer):
             if values.data_type not in helper.get_all_tensor_dtypes():
                 raise InputError(f"sparse initializer '{values.name}' has the unknown data type {values.data_type}")
-        return self.body(graph, inputs + initializers, [value.name for value in graph.output], depth)
+        nodes = views_of(graph.node) if nodes is None else nodes
+        return self.body(graph, nodes, inputs + initializers, [value.name for value in graph.output], depth)
 
-    def body(self, body: GraphProto | FunctionProto, given: list[str], outputs: list[str], depth: int) -> _Reads:
+    def body(
+        self, body: GraphProto | FunctionProto, nodes: list[NodeView], given: list[str], outputs: list[str], depth: int
+    ) -> _Reads:
         """One pass checks the definitions and notes each read that comes before its value; a sorted graph has none."""
         producers = dict.fromkeys(["", *given], -1)
         early: _Reads = {}
         captured: dict[int, _Reads] = {}
         words = [value.name for value in body.value_info]
-        for index, node in enumerate(body.node):
-            words += (node.name, node.op_type, node.domain)
-            for name in node.input[:]:
+        for index, (node, op, reads, writes, attributes) in enumerate(nodes):
+            words += (node.name, *op)
+            for name in reads:
                 if name not in producers:
                     early.setdefault(name, node)
-            if attributes := node.attribute:
-                words += [attribute.name for attribute in attributes[:]]
+            if attributes:
+                words += [attribute.name for attribute in attributes]
                 for subgraph in subgraphs(node):
                     for name, reader in self.graph(subgraph, depth + 1).items():
                         captured.setdefault(index, {})[name] = reader
                         if name not in producers:
                             early.setdefault(name, reader)
-            for name in node.output[:]:
+            for name in writes:
                 if name not in producers:
                     producers[name] = index
                 elif name:

@@ -8,7 +8,8 @@ from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto
 
 from custom_op.ir import CanonicalOp
 from custom_op.stored import DOMAIN
-from onnx_plugin.builder.facts import Constant, type_to_proto
+from onnx_plugin.builder.facts import Constant, Facts, type_to_proto
+from onnx_plugin.builder.site import Site
 from onnx_plugin.builder.values import Value
 
 
@@ -38,7 +39,7 @@ class Destination(Protocol):
 
     def constant_name(self, constant: Constant, stem: str) -> str: ...
 
-    def note_value(self, name: str, value: Value, custom: CanonicalOp) -> None:
+    def note_value(self, name: str, facts: Facts, custom: CanonicalOp) -> None:
         """Hear of each value that a custom op writes."""
 
 
@@ -65,8 +66,13 @@ class Graph:
     get_direct_nodes = get_all_nodes
 
 
-def graph_outputs(graph: Graph) -> tuple[Value | None, ...]:
-    return graph._outputs
+def output_facts(graph: Graph) -> list[Facts | None]:
+    """None for an output that the graph does not give."""
+    return [each if each is None else each._facts for each in graph._outputs]
+
+
+def was_built_at(graph: Graph, site: Site) -> bool:
+    return all(each is None or each._op._site is site for each in graph._outputs)
 
 
 def write_graph(graph: Graph, names: Sequence[str], replaced: NodeProto, into: Destination) -> list[NodeProto]:
@@ -133,7 +139,7 @@ class _Writer:
         if step.custom is not None:
             node.domain = DOMAIN
             for output, value in zip(outputs, step.outputs, strict=True):
-                self._into.note_value(output, value, step.custom)
+                self._into.note_value(output, value._facts, step.custom)
         return node
 
     def _body(self, attribute: str, block: Block) -> GraphProto:
