@@ -3,8 +3,8 @@
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN, MICROSOFT
-from converters.packs.microsoft.packed import PackedRequests, request_bounds
-from converters.packs.microsoft.tensors import windows
+from converters.packs.microsoft.varlen import VarlenBatch, request_bounds
+from converters.packs.microsoft.windows import windows
 from converters.packs.steps import END, widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
@@ -103,15 +103,15 @@ def varlen_causal_conv_with_state(
     """CausalConvWithState over several requests' tokens laid end to end."""
     if kernel_delta is not None or previous_mask is not None:
         raise Decline("only the CUDA kernel takes kernel_delta and previous_mask; export the model for the CPU")
-    packed = PackedRequests(op, bounds, x.dim(0))
+    batch = VarlenBatch(op, bounds, x.dim(0))
     history = op.Transpose(past, perm=[0, 2, 1])
     behind = op.Range(1 - weight.dim(2), 1, 1) * dilation
-    taps = packed.read(x, history, packed.token_requests, packed.token_positions + behind)
+    taps = batch.read(x, history, batch.token_requests, batch.token_positions + behind)
     y = op.ReduceSum(widen(taps) * op.Transpose(widen(weight), perm=[1, 2, 0]), axes=[1], keepdims=0)
     y = _activate(op, y if bias is None else y + widen(bias), activation).to(x.dtype)
-    present = packed.read(x, history, packed.requests, packed.lengths + op.Range(-past.dim(2), 0, 1))
-    positions, captured = packed.prefixes(capture_count, state_update_capacity)
-    update = op.Where(op.Unsqueeze(captured, axes=[2]), widen(packed.read(x, history, packed.requests, positions)), 0.0)
+    present = batch.read(x, history, batch.requests, batch.lengths + op.Range(-past.dim(2), 0, 1))
+    positions, captured = batch.prefixes(capture_count, state_update_capacity)
+    update = op.Where(op.Unsqueeze(captured, axes=[2]), widen(batch.read(x, history, batch.requests, positions)), 0.0)
     return y, op.Transpose(present, perm=[0, 2, 1]), update.to(x.dtype)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
-from converters.packs.microsoft.tensors import windows
+from converters.packs.microsoft.windows import windows
 from converters.packs.steps import END, scalar
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 

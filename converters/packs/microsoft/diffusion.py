@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
+from converters.packs.microsoft.windows import to_channels_first, to_channels_last
 from converters.packs.steps import END, widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
@@ -89,10 +90,9 @@ def bias_add(op: Builder, x: Value, bias: Value, skip: Value) -> Value:
 @decomposition(source="NhwcConv", domain=ANY_DOMAIN)
 def nhwc_conv(op: Builder, x: Value, weight: Value, bias: Value | None = None, **geometry: object) -> Value:
     """Conv with the channels last in the input, the output and (whatever the schema says) the weight."""
-    rank = x.rank if weight.shape is None else weight.rank
-    channels_first = [0, rank - 1, *range(1, rank - 1)]
-    y = op.Conv(op.Transpose(x, perm=channels_first), op.Transpose(weight, perm=channels_first), bias, **geometry)
-    return op.Transpose(y, perm=[0, *range(2, rank), 1])
+    spatial = (x if weight.shape is None else weight).rank - 2
+    y = op.Conv(to_channels_first(op, x, spatial), to_channels_first(op, weight, spatial), bias, **geometry)
+    return to_channels_last(op, y, spatial)
 
 
 @hints(source="NhwcConv", domain=ANY_DOMAIN).inputs

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
-from converters.packs.microsoft.packing import (
+from converters.packs.microsoft.packed_weights import (
     block_indices,
     byte_table,
     can_reinterpret,

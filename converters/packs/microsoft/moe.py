@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
-from converters.packs.microsoft.packing import (
-    round_activations,
-)
+from converters.packs.microsoft.packed_weights import round_activations
 from converters.packs.microsoft.ranks import with_rank
 from converters.packs.steps import END, widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints

@@ -3,8 +3,8 @@
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
-from converters.packs.microsoft.packed import PackedRequests, request_bounds
-from converters.packs.microsoft.tensors import windows
+from converters.packs.microsoft.varlen import VarlenBatch, request_bounds
+from converters.packs.microsoft.windows import windows
 from converters.packs.steps import END, scalar
 from onnx_plugin import Builder, Feed, Value, decomposition, hints
 
@@ -97,26 +97,26 @@ def varlen_ngram_hash_mapping(
 ) -> tuple[Value | None, ...]:
     """Hash ids for several requests' tokens laid end to end."""
     orders, filler = max_ngram_size - 1, _filler(op, ids, eos, pad_id)
-    packed = PackedRequests(op, bounds, ids.dim(0))
+    batch = VarlenBatch(op, bounds, ids.dim(0))
     if past is None:
-        past = op.Expand(filler, [packed.requests.dim(0), orders])
+        past = op.Expand(filler, [batch.requests.dim(0), orders])
     carried = op.Range(-orders, 0, 1)
-    each_token = packed.token_requests, packed.token_positions - op.Range(0, max_ngram_size, 1)
-    each_end = packed.requests, packed.lengths + carried
+    each_token = batch.token_requests, batch.token_positions - op.Range(0, max_ngram_size, 1)
+    each_end = batch.requests, batch.lengths + carried
     recent_segments = present_segments = None
     if segments is not None:
         if past_segments is None:  # The past counts as part of each request's first segment.
             firsts = op.Gather(segments, op.Unsqueeze(op.Slice(bounds, [0], [-1]), axes=[1]))
             past_segments = op.Expand(firsts, [1, orders])
-        recent_segments = packed.read(segments, past_segments, *each_token)
-        present_segments = packed.read(segments, past_segments, *each_end)
-    recent, reset = packed.read(ids, past, *each_token), bool(reset_on_eos) and eos is not None
+        recent_segments = batch.read(segments, past_segments, *each_token)
+        present_segments = batch.read(segments, past_segments, *each_end)
+    recent, reset = batch.read(ids, past, *each_token), bool(reset_on_eos) and eos is not None
     tables = multipliers, vocab_sizes, head_offsets
     hashes = _hash(op, recent, recent_segments, *tables, filler, reset=reset, orders=orders, heads=n_head_per_ngram)
-    positions, captured = packed.prefixes(capture_count, state_update_capacity)
-    requests, positions, captured = (op.Unsqueeze(x, axes=[2]) for x in (packed.requests, positions, captured))
-    update = op.Where(captured, packed.read(ids, past, requests, positions + 1 + carried), pad_id)
-    return hashes, packed.read(ids, past, *each_end), present_segments, update
+    positions, captured = batch.prefixes(capture_count, state_update_capacity)
+    requests, positions, captured = (op.Unsqueeze(x, axes=[2]) for x in (batch.requests, positions, captured))
+    update = op.Where(captured, batch.read(ids, past, requests, positions + 1 + carried), pad_id)
+    return hashes, batch.read(ids, past, *each_end), present_segments, update
 
 
 @hints(source="NGramHashMapping", domain=ANY_DOMAIN).inputs
@@ -130,7 +130,7 @@ def _batch_inputs(
 
 
 @hints(source="VarlenNGramHashMapping", domain=ANY_DOMAIN).inputs
-def _packed_inputs(
+def _varlen_inputs(
     rng: np.random.Generator, ids: Feed, multipliers: Feed, vocab_sizes: Feed, bounds: Feed, past: Feed | None
 ) -> None:
     multipliers.between(3, 10_000)

@@ -16,6 +16,7 @@ from converters.packs.microsoft.quantizing import (
     zero_point,
 )
 from converters.packs.microsoft.ranks import ones_for
+from converters.packs.microsoft.windows import to_channels_first, to_channels_last
 from converters.packs.steps import scalar
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
 
@@ -52,12 +53,12 @@ def qlinear_average_pool(
     if "auto_pad" in padding and any(stride > size for stride, size in zip(strides, kernel_shape, strict=True)):
         # The padding may come out negative, which onnxruntime's older AveragePool refuses.
         op.require_opset(19)
-    values = dequantize(op, _channels_first(op, x, axes) if channels_last else x, x_scale, x_zero)
+    values = dequantize(op, to_channels_first(op, x, axes) if channels_last else x, x_scale, x_zero)
     mean = op.AveragePool(
         values, kernel_shape=kernel_shape, strides=strides, count_include_pad=count_include_pad, **padding
     )
     y = saturate(op, mean / scalar(op, y_scale) + number(op, y_zero), x)
-    return _channels_last(op, y, axes) if channels_last else y
+    return to_channels_last(op, y, axes) if channels_last else y
 
 
 @decomposition(source="QLinearGlobalAveragePool", domain=ANY_DOMAIN)
@@ -109,13 +110,13 @@ def nhwc_max_pool(
     strides, dilations = strides or [1] * axes, dilations or [1] * axes
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel_shape, dilations, strict=True)]
     padding = _padding(spans, strides, pads, auto_pad, ceil_mode)
-    x = _channels_first(op, x, axes)
+    x = to_channels_first(op, x, axes)
     if "pads" in padding and spans != kernel_shape:
         # onnxruntime's MaxPool refuses pads as wide as the kernel, even where dilation makes the window wider.
         pads = padding.pop("pads")
         x = op.Pad(x, [0, 0, *pads[:axes], 0, 0, *pads[axes:]], op.constant(np.iinfo(dtype_of(x)).min, x.dtype))
     y = op.MaxPool(x, kernel_shape=kernel_shape, strides=strides, dilations=dilations, **padding)
-    return _channels_last(op, y, axes)
+    return to_channels_last(op, y, axes)
 
 
 @decomposition(source="QLinearConv", domain=MICROSOFT)
@@ -141,21 +142,13 @@ def qlinear_conv(
 ) -> Value:
     """The standard QLinearConv, also with the channels last."""
     if channels_last:
-        x = _channels_first(op, x, w.rank - 2)
+        x = to_channels_first(op, x, w.rank - 2)
     window = {"kernel_shape": kernel_shape, "strides": strides, "dilations": dilations, "pads": pads}
     given = {name: value for name, value in window.items() if value}
     y = op.QLinearConv(
         x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias, auto_pad=auto_pad, group=group, **given
     )
-    return _channels_last(op, y, w.rank - 2) if channels_last else y
-
-
-def _channels_first(op: Builder, x: Value, axes: int) -> Value:
-    return op.Transpose(x, perm=[0, axes + 1, *range(1, axes + 1)])
-
-
-def _channels_last(op: Builder, x: Value, axes: int) -> Value:
-    return op.Transpose(x, perm=[0, *range(2, axes + 2), 1])
+    return to_channels_last(op, y, w.rank - 2) if channels_last else y
 
 
 def _padding(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from converters.packs.microsoft import ANY_DOMAIN
 from converters.packs.microsoft.moe import GPU_FORMS, choose, fit_router, read_experts, run_experts
-from converters.packs.microsoft.packing import (
+from converters.packs.microsoft.packed_weights import (
     byte_table,
     ceil_div,
     decode,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN, MICROSOFT
+from converters.packs.microsoft.windows import windows
 from converters.packs.steps import scalar
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
@@ -58,11 +59,6 @@ def unique(op: Builder, x: Value) -> tuple[Value, Value, Value]:
         keys = op.Concat(op.Where(missing, 0.0, keys.to(np.float64)), op.Where(missing, index, -1.0), axis=1)
     _, firsts, places, counts = op.Unique(keys, axis=0, sorted=0, outputs=4)
     return op.Gather(x, firsts), places, counts
-
-
-def windows(op: Builder, x: Value, axis: int, starts: Value, offsets: Value) -> Value:
-    """`x` with two axes in place of `axis`: one for each window's start, and one for the offsets within it."""
-    return op.Gather(x, op.Unsqueeze(starts, axes=[1]) + offsets, axis=axis)
 
 
 @decomposition(source="UnfoldTensor", domain=ANY_DOMAIN)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN, MICROSOFT
+from converters.packs.sampling import ask_for_grid
 from converters.packs.steps import widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
@@ -144,10 +145,7 @@ def max_pool_with_mask(
     return x
 
 
-@hints(source="GridSample", domain=MICROSOFT).inputs
-def _grid_inputs(rng: np.random.Generator, x: Feed, grid: Feed) -> None:
-    grid.resize(x.shape[0] if x.shape else None, None, None, 2)
-    grid.between(-1.2, 1.2)
+hints(source="GridSample", domain=MICROSOFT).inputs(ask_for_grid)
 
 
 @hints(source="CropAndResize", domain=ANY_DOMAIN).inputs

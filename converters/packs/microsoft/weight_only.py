@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from converters.packs.microsoft import ANY_DOMAIN
-from converters.packs.microsoft.packing import (
+from converters.packs.microsoft.packed_weights import (
     byte_table,
     ceil_div,
     decode,

@@ -1,40 +1,38 @@
 """numpy oracles for the ops that onnxruntime runs only below opset 10. Exporters still write them at later opsets."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from converters.packs.numerics import Array, precise
 from onnx_plugin import reference
 
-Array = NDArray[Any]
 _ORACLE = "onnxruntime at opset 9"
 
 
 @reference(source="Affine", domain="ai.onnx", checked_against=_ORACLE)
 def affine(x: Array, *, alpha: float = 1.0, beta: float = 0.0) -> Array:
-    return np.asarray(alpha * x.astype(np.float64) + beta, x.dtype)
+    return np.asarray(alpha * precise(x) + beta, x.dtype)
 
 
 @reference(source="Scale", domain="ai.onnx", checked_against=_ORACLE)
 def scale_tensor(x: Array, *, scale: float = 1.0) -> Array:
-    return np.asarray(scale * x.astype(np.float64), x.dtype)
+    return np.asarray(scale * precise(x), x.dtype)
 
 
 @reference(source="ScaledTanh", domain="ai.onnx", checked_against=_ORACLE)
 def scaled_tanh(x: Array, *, alpha: float, beta: float) -> Array:
-    return np.asarray(alpha * np.tanh(beta * x.astype(np.float64)), x.dtype)
+    return np.asarray(alpha * np.tanh(beta * precise(x)), x.dtype)
 
 
 @reference(source="ParametricSoftplus", domain="ai.onnx", checked_against=_ORACLE)
 def parametric_softplus(x: Array, *, alpha: float, beta: float) -> Array:
-    return np.asarray(alpha * np.logaddexp(0, beta * x.astype(np.float64)), x.dtype)
+    return np.asarray(alpha * np.logaddexp(0, beta * precise(x)), x.dtype)
 
 
 @reference(source="ImageScaler", domain="ai.onnx", checked_against=_ORACLE)
 def image_scaler(x: Array, *, scale: float = 1.0, bias: Sequence[float] = ()) -> Array:
-    y = scale * x.astype(np.float64)
+    y = scale * precise(x)
     for channel, shift in enumerate(bias):
         y[:, channel] += shift
     return y.astype(x.dtype)

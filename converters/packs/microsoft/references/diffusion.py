@@ -1,16 +1,13 @@
-"""numpy oracles for ops that have only GPU kernels, from their schemas and CUDA sources. They compute in float64."""
+"""The ops of diffusion models that have only GPU kernels, from their schemas and CUDA sources."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from converters.packs import numerics
 from converters.packs.microsoft import ANY_DOMAIN
+from converters.packs.numerics import Array, gelu, precise, sigmoid
 from onnx_plugin import reference
-
-Array = NDArray[Any]
 
 
 @reference(source="GroupNorm", domain=ANY_DOMAIN)
@@ -18,14 +15,8 @@ def group_norm(
     x: Array, gamma: Array, beta: Array, *, groups: int, activation: int, channels_last: int = 1, epsilon: float = 1e-5
 ) -> Array:
     channel_axis = -1 if channels_last else 1
-    images = np.moveaxis(x, channel_axis, -1).astype(np.float64)
-    for image in images:
-        for group in np.split(image, groups, axis=-1):  # Views, so this normalizes in place.
-            group[...] = (group - group.mean()) / math.sqrt(group.var() + epsilon)
-    y = images * gamma.astype(np.float64) + beta.astype(np.float64)
-    if activation:
-        y *= (1 + np.tanh(y / 2)) / 2
-    return np.moveaxis(y, -1, channel_axis).astype(x.dtype)
+    y, _, _ = numerics.group_norm(np.moveaxis(x, channel_axis, 1), gamma, beta, groups, epsilon)
+    return np.moveaxis(y * sigmoid(y) if activation else y, 1, channel_axis).astype(x.dtype)
 
 
 @reference(source="SkipGroupNorm", domain=ANY_DOMAIN)
@@ -44,9 +35,9 @@ def skip_group_norm(
     per_channel = (1, 1, -1) if channels_last else (-1, 1, 1)
     if skip.ndim == 2:
         skip = skip.reshape(len(skip), *per_channel)
-    total = x.astype(np.float64) + skip.astype(np.float64)
+    total = precise(x) + precise(skip)
     if bias is not None:
-        total += bias.astype(np.float64).reshape(per_channel)
+        total += precise(bias).reshape(per_channel)
     y = group_norm(
         total, gamma, beta, groups=groups, activation=activation, channels_last=channels_last, epsilon=epsilon
     )
@@ -55,22 +46,13 @@ def skip_group_norm(
 
 @reference(source="BiasSplitGelu", domain=ANY_DOMAIN)
 def bias_split_gelu(x: Array, bias: Array) -> Array:
-    left, right = np.split(x.astype(np.float64) + bias.astype(np.float64), 2, axis=-1)
-    erf = np.vectorize(math.erf, otypes=[np.float64])(right / math.sqrt(2))
-    return np.asarray(left * right * (1 + erf) / 2, x.dtype)
+    left, right = np.split(precise(x) + precise(bias), 2, axis=-1)
+    return np.asarray(left * gelu(right), x.dtype)
 
 
 @reference(source="BiasAdd", domain=ANY_DOMAIN)
 def bias_add(x: Array, bias: Array, skip: Array) -> Array:
-    return (x.astype(np.float64) + bias.astype(np.float64) + skip.astype(np.float64)).astype(x.dtype)
-
-
-@reference(source="GemmFastGelu", domain=ANY_DOMAIN)
-def gemm_fast_gelu(x: Array, weight: Array, bias: Array | None = None) -> Array:
-    z = x.astype(np.float64) @ weight.astype(np.float64)
-    if bias is not None:
-        z += bias.astype(np.float64)
-    return np.asarray(z * (1 + np.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * z * z * z))) / 2, x.dtype)
+    return (precise(x) + precise(bias) + precise(skip)).astype(x.dtype)
 
 
 @reference(source="NhwcConv", domain=ANY_DOMAIN)
@@ -95,12 +77,12 @@ def nhwc_conv(
         missing = np.maximum((-(-size // stride) - 1) * stride + span - size, 0)
         after = -(-missing // 2) if auto_pad == "SAME_UPPER" else missing // 2
         before = missing - after
-    padded = np.pad(x.astype(np.float64), [(0, 0), *zip(before, after, strict=True), (0, 0)])
+    padded = np.pad(precise(x), [(0, 0), *zip(before, after, strict=True), (0, 0)])
     count = (size + before + after - span) // stride + 1
     y = np.zeros((len(x), *count, len(weight)))
     for tap in np.ndindex(*kernel):
         firsts = np.array(tap) * dilation
         seen = padded[:, *map(slice, firsts, firsts + (count - 1) * stride + 1, stride)]
-        filters = np.split(weight[:, *tap].astype(np.float64), group)
+        filters = np.split(precise(weight[:, *tap]), group)
         y += np.concatenate([part @ own.T for part, own in zip(np.split(seen, group, -1), filters, strict=True)], -1)
-    return (y if bias is None else y + bias.astype(np.float64)).astype(x.dtype)
+    return (y if bias is None else y + precise(bias)).astype(x.dtype)

@@ -5,7 +5,7 @@ import numpy as np
 from onnx_plugin import Builder, Feed, Value
 
 
-class PackedRequests:
+class VarlenBatch:
     """Index arithmetic for `bounds`, where request i holds the tokens from bounds[i] up to bounds[i + 1].
 
     Every vector is a column, so that adding a row of offsets gives a window per token or per request.
