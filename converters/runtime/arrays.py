@@ -91,8 +91,8 @@ def _unreadable(path: str | os.PathLike[str], error: BaseException) -> InputErro
 
 def _read(path: Path, required: Sequence[ValueInfoProto], types: Mapping[str, TypeProto]) -> dict[str, Any]:
     if path.is_dir():
-        if recorded := _read_test_data(path, "input", required, types):
-            return recorded
+        if test_data := _read_test_data(path, "input", required, types):
+            return test_data
         files = {file.relative_to(path).as_posix().removesuffix(".npy"): file for file in sorted(path.rglob("*.npy"))}
         if not files and required:
             inner = "".join(f"; did you mean {folder}?" for folder in sorted(path.glob("test_data_set*"))[:1])

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from onnx import ModelProto, TensorProto, TypeProto, helper
 
-from converters.model import Weights, all_names
-from converters.model.weights import copy_of
+from converters.model import Weights, all_names, copy_of
 from converters.runtime.child import Child
 from converters.runtime.crossing import incoming, is_packed, outgoing, parse_type, spell_type
 from converters.runtime.escaping import escape_model, restore
@@ -28,16 +27,13 @@ class LoadError(RunError):
 
 
 class Runtime:
-    """Opens models on onnxruntime's CPU provider, with graph optimizations off unless `optimize`."""
+    """Opens models on onnxruntime's CPU provider, with graph optimizations off."""
 
-    def __init__(
-        self, *, isolated: bool = False, libraries: Iterable[str | os.PathLike[str]] = (), optimize: bool = False
-    ) -> None:
+    def __init__(self, *, isolated: bool = False, libraries: Iterable[str | os.PathLike[str]] = ()) -> None:
         self.libraries = [str(Path(library).resolve()) for library in libraries]
         for library in self.libraries:
             if not Path(library).is_file():
                 raise InputError(f"the custom op library {library} does not exist")
-        self.optimize = optimize
         self._isolated = isolated
         self._lock = threading.Lock()
         self._keys = itertools.count()
@@ -129,10 +125,8 @@ class Runnable:
         self._loadable.discard()
 
     def _load(self, host: "Host | Child") -> dict[str, str]:
-        runtime, loadable = self._runtime, self._loadable
-        succeeded, result = host.serve(
-            "open", self._key, loadable.data, loadable.folder, runtime.libraries, runtime.optimize
-        )
+        loadable = self._loadable
+        succeeded, result = host.serve("open", self._key, loadable.data, loadable.folder, self._runtime.libraries)
         if not succeeded:
             raise LoadError(f"onnxruntime cannot load the model: {_tidy(result)}")
         self._host = weakref.ref(host)

@@ -5,12 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from converters.model import (
-    Model,
-    inline_functions,
-    sort_nodes,
-)
-from converters.model.weights import copy_of
+from converters.model import Model, copy_of, inline_functions, sort_nodes
 from converters.runtime.backend import Runtime
 from converters.runtime.plan import Graph, KernelFor, Plan, read_only
 from converters.runtime.stretch import Context, Stretch, plain

@@ -2,25 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from onnx import NodeProto
 
+from converters.catalog import Catalog
 from converters.model import Model, node_label
 from converters.runtime.plan import Kernel, KernelFor
 from custom_op.errors import BindingError, PluginError, RunError
 from custom_op.operators import CustomOp, find_op, find_stored_op
 from custom_op.stored import DOMAIN, decode_node, read_ops
 
-if TYPE_CHECKING:
-    from converters.catalog import Catalog
-
 
 class MissingKernel(RunError):
     """A custom op that is to run has no kernel among the loaded plugins."""
 
 
-def custom_kernels(model: Model, catalog: "Catalog") -> KernelFor:
+def custom_kernels(model: Model, catalog: Catalog) -> KernelFor:
     """For `Executor`. A node that cannot run fails when it is reached, since a caller may not need it."""
     stored = read_ops(model.proto)
     functions = {(function.domain, function.name) for function in model.proto.functions}

@@ -10,6 +10,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, helper
 from converters.model import (
     Weights,
     byte_size,
+    copy_of,
     is_reference,
     load_tensor,
     opset_versions,
@@ -18,7 +19,6 @@ from converters.model import (
     walk_nodes,
     walk_tensors,
 )
-from converters.model.weights import copy_of
 
 _OLDEST_IR, _NEWEST_IR = 3, 14
 # Shape inference reads shapes, axes and pads, and refuses to read them from a file.

@@ -8,14 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto, numpy_helper
 
-from converters.model import (
-    Weights,
-    free_names,
-    node_label,
-    node_reads,
-    plain_domain,
-    subgraphs,
-)
+from converters.model import Weights, free_names, node_label, node_reads, plain_domain, subgraphs
 from converters.runtime.control_flow import DRIVERS
 from converters.runtime.stretch import Context, Stretch, plain
 from custom_op.errors import InputError, RunError
@@ -25,6 +18,7 @@ Kernel = Callable[[list[Any]], Sequence[Any]]
 """From a node's inputs, None where absent, to its outputs. The input arrays are read-only."""
 
 KernelFor = Callable[[NodeProto], Kernel | None]
+Constant = TensorProto | SparseTensorProto
 
 
 class _Node:
@@ -47,8 +41,9 @@ class Graph:
         self.constants.update((sparse.values.name, _dense(sparse, weights)) for sparse in proto.sparse_initializer)
         self.nodes: list[_Node] = []
         for node in (_Node(node, kernel_for, weights) for node in proto.node):
-            if not node.in_python and (tensor := _constant_of(node.proto, weights)) is not None:
-                self.constants[node.proto.output[0]] = tensor
+            # A Constant node counts as an initializer, so that every stretch that reads it gets it as one.
+            if not node.in_python and (constant := constant_of(node.proto)) is not None:
+                self.constants[node.proto.output[0]] = _dense(constant, weights)
             else:
                 self.nodes.append(node)
         self.input_types = {value.name: value.type for value in proto.input if _complete(value.type)}
@@ -206,18 +201,31 @@ def _complete(kind: TypeProto) -> bool:
     return which is not None and bool(getattr(getattr(kind, which), "elem_type", True))
 
 
-def _constant_of(node: NodeProto, weights: Weights) -> TensorProto | None:
-    """A Constant node counts as an initializer, so that every stretch that reads it gets it as one."""
-    if node.op_type == "Constant" and not plain_domain(node.domain) and len(node.attribute) == len(node.output) == 1:
-        if node.attribute[0].name == "value":
-            return node.attribute[0].t
-        if node.attribute[0].name == "sparse_value":
-            return _dense(node.attribute[0].sparse_tensor, weights)
+def constant_of(node: NodeProto) -> Constant | None:
+    """What a Constant node holds, unless that is bare text."""
+    if node.op_type != "Constant" or plain_domain(node.domain) or not len(node.attribute) == len(node.output) == 1:
+        return None
+    attribute = node.attribute[0]
+    match attribute.name:
+        case "value":
+            return attribute.t
+        case "sparse_value":
+            return attribute.sparse_tensor
+        case "value_int":
+            return numpy_helper.from_array(np.array(attribute.i, np.int64))
+        case "value_ints":
+            return numpy_helper.from_array(np.array(attribute.ints, np.int64))
+        case "value_float":
+            return numpy_helper.from_array(np.array(attribute.f, np.float32))
+        case "value_floats":
+            return numpy_helper.from_array(np.array(attribute.floats, np.float32))
     return None
 
 
-def _dense(sparse: SparseTensorProto, weights: Weights) -> TensorProto:
-    return numpy_helper.from_array(dense_array(sparse, weights.array))
+def _dense(constant: Constant, weights: Weights) -> TensorProto:
+    if isinstance(constant, TensorProto):
+        return constant
+    return numpy_helper.from_array(dense_array(constant, weights.array))
 
 
 def read_only(value: Any) -> Any:

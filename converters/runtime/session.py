@@ -31,8 +31,8 @@ class NodeArg:
 class Session:
     """Runs a model that may hold `custom_op` nodes: onnxruntime does the standard stretches, kernels the rest.
 
-    `plugins` bring the user's kernels, and `op_headers` their prototypes. onnxruntime's graph optimizations are off
-    unless `optimize`, so that each node computes what the file says.
+    `plugins` bring the user's kernels, and `op_headers` their prototypes. onnxruntime's graph optimizations are off,
+    so that each node computes what the file says.
     """
 
     def __init__(
@@ -42,7 +42,6 @@ class Session:
         plugins: Plugins = (),
         op_headers: Iterable[Location] = (),
         custom_op_libraries: Iterable[Location] = (),
-        optimize: bool = False,
     ) -> None:
         if not isinstance(model, Model):
             model = read_model(_parsed(model) if isinstance(model, bytes) else model)
@@ -57,7 +56,7 @@ class Session:
                 raise MissingKernel(kernel.message)
             return kernel
 
-        self._executor = Executor(model, kernel_for, self._runtime(as_list(custom_op_libraries), optimize))
+        self._executor = Executor(model, kernel_for, self._runtime(as_list(custom_op_libraries)))
         self._executor.load([value.name for value in self._required])
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
@@ -82,15 +81,15 @@ class Session:
         required = {value.name for value in self._required}
         return [_described(value) for value in self._graph.input if value.name not in required]
 
-    def _runtime(self, libraries: Iterable[Location], optimize: bool) -> Runtime:
-        return Runtime(libraries=libraries, optimize=optimize)
+    def _runtime(self, libraries: Iterable[Location]) -> Runtime:
+        return Runtime(libraries=libraries)
 
 
 class IsolatedSession(Session):
     """For a command, which must outlive a crash of onnxruntime to report it."""
 
-    def _runtime(self, libraries: Iterable[Location], optimize: bool) -> Runtime:
-        return Runtime(isolated=True, libraries=libraries, optimize=optimize)
+    def _runtime(self, libraries: Iterable[Location]) -> Runtime:
+        return Runtime(isolated=True, libraries=libraries)
 
 
 def _parsed(data: bytes) -> ModelProto:

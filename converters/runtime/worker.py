@@ -30,16 +30,13 @@ class Host:
         self._quiet = onnxruntime.RunOptions()
         self._quiet.log_severity_level = _SILENT
 
-    def open(
-        self, key: int, model: bytes, folder: str | None, libraries: Sequence[str], optimize: bool
-    ) -> dict[str, str]:
+    def open(self, key: int, model: bytes, folder: str | None, libraries: Sequence[str]) -> dict[str, str]:
         """Load a model, and tell the type of each output."""
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _SILENT
-        if not optimize:
-            # The default order is depth first, which dequantizes every weight before the first product runs.
-            options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # The default order is depth first, which dequantizes every weight before the first product runs.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Sessions take turns. An idle one must not hold a core, and only a few the memory of their last run.
         options.add_session_config_entry("session.intra_op.allow_spinning", str(int(self._spin)))
         options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -21,6 +21,7 @@ from converters.verification.tolerances import (
     one_step,
 )
 from onnx_plugin.builder.facts import is_float
+from onnx_plugin.hints import Tolerance
 
 # `exp(x) - 1` and `x * (1 + erf(x))` lose a part of their terms, however small the result is.
 _CANCELLATION, _CANCELLING_TERMS = 0.1, (1.0, 8.0)
@@ -33,7 +34,7 @@ _CALM_MARGIN = 2
 class Judgement:
     tolerance: float  # as a part of the magnitude
     differences: dict[str, Difference] = field(default_factory=dict)
-    telling: bool = True
+    telling: bool = True  # False if the noise that it allowed could hide a fault
 
 
 @dataclass
@@ -56,14 +57,7 @@ class Call:
             found = self._compare(name, allowance)
             has_floats = any(is_float(array.dtype) for array in arrays_in([self.expected[name]]))
             if found.problem and found.error < np.inf and has_floats and bench.rtol is None:
-                slack = self._oracle_slack(name, oracle, replacement, precision)
-                found = self._compare(name, replace(allowance, atol=allowance.atol + slack))
-                if found.problem and found.relative < precision.model:
-                    # A long sum rounds more than the oracle's, but a short cut through float16 must not get by.
-                    own = measure_roughness(replacement, {name: self.actual[name]})[name]
-                    own = own * _margin(own, found.magnitude, precision)
-                    slack = np.maximum(slack, np.minimum(own, precision.model / 2 * found.magnitude))
-                    found = self._compare(name, replace(allowance, atol=allowance.atol + slack))
+                found, slack = self._with_slack(name, allowance, oracle, replacement, precision)
                 found = found if found.problem or found.excuse else replace(found, excuse=_NOISY)
                 share = float(np.median(slack)) / found.magnitude if found.magnitude else np.inf
                 judgement.telling &= share <= max(_TELLING, 2 * precision.ceiling)
@@ -74,6 +68,20 @@ class Call:
 
     def _compare(self, name: str, allowance: Allowance) -> Difference:
         return compare(self.expected[name], self.actual[name], allowance, self.stated.defined.get(name))
+
+    def _with_slack(
+        self, name: str, allowance: Allowance, oracle: Run | None, replacement: Run, precision: Precision
+    ) -> tuple[Difference, Any]:
+        """The comparison with rounding noise allowed for, and how much that is."""
+        slack = self._oracle_slack(name, oracle, replacement, precision)
+        found = self._compare(name, replace(allowance, atol=allowance.atol + slack))
+        if found.problem and found.relative < precision.model:
+            # A long sum rounds more than the oracle's, but a short cut through float16 must not get by.
+            own = measure_roughness(replacement, {name: self.actual[name]})[name]
+            own = own * _margin(own, found.magnitude, precision)
+            slack = np.maximum(slack, np.minimum(own, precision.model / 2 * found.magnitude))
+            found = self._compare(name, replace(allowance, atol=allowance.atol + slack))
+        return found, slack
 
     def _oracle_slack(self, name: str, oracle: Run | None, replacement: Run, precision: Precision) -> Any:
         """The further error that these very inputs explain, for each element of an output."""
@@ -90,7 +98,7 @@ class Call:
         # One element that jumps, as at a tie, must not excuse all the others. It does excuse its own row.
         return np.maximum(anywhere, margin * (moved.max(-1, keepdims=True) if moved.ndim else moved))
 
-    def _step(self, name: str, inputs: list[np.ndarray]) -> Any:
+    def _step(self, name: str, inputs: list[np.ndarray]) -> Tolerance | None:
         """A narrow output is a quantized one if a float, such as a scale, goes into it."""
         expected = self.expected[name]
         if not isinstance(expected, np.ndarray) or (step := one_step(expected)) is None:

@@ -22,7 +22,7 @@ from onnx_plugin.origins import STANDARD_DOMAIN, split_origin
 
 ONNXRUNTIME, RECORDED, REFERENCE, KERNEL = STRONGEST_FIRST = ("onnxruntime", "recorded", "reference", "kernel")
 
-UNKNOWN_OP = ("No Op registered for", "is not a registered function/op")
+_UNKNOWN_OP = ("No Op registered for", "is not a registered function/op")
 
 Values = dict[str, Any]
 
@@ -119,7 +119,7 @@ class Oracle:
             try:
                 return self._part.run(values)
             except (LoadError, RuntimeCrash) as error:
-                unknown = any(words in str(error) for words in UNKNOWN_OP)
+                unknown = any(words in str(error) for words in _UNKNOWN_OP)
                 if not (unknown and self._respell()):
                     self._unloadable = "onnxruntime does not know the op" if unknown else str(error)
             except RunError as error:

@@ -38,9 +38,8 @@ def ask_hints(catalog: Catalog, change: Change, oracle: Oracle, values: Values, 
     arguments = [expected.get(name) for name in names], change.before.arguments(change.node, values), oracle.attrs
     if tolerance is not None:
         answer = call_hint(tolerance, *arguments)
-        for name, each in zip(
-            names, answer if isinstance(answer, list | tuple) else [answer] * len(names), strict=False
-        ):
+        per_output = answer if isinstance(answer, list | tuple) else [answer] * len(names)
+        for name, each in zip(names, per_output, strict=False):
             if each is not None and not isinstance(each, Tolerance):
                 raise _broken(tolerance, f"returned {type(each).__name__}, not a Tolerance")
             if each is not None and name in expected:

@@ -5,7 +5,7 @@ from onnx import SparseTensorProto, TensorProto
 
 from converters.model import Model, is_reference
 from converters.model.weights import Span
-from converters.verification.scope import Constant
+from converters.runtime.plan import Constant
 
 _CHUNK = 1 << 22
 

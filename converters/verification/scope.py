@@ -5,12 +5,11 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, TypeProto, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
 
-from converters.model import Model, node_reads, plain_domain
-from onnx_plugin.node import dense_array, stored_value
-
-Constant = TensorProto | SparseTensorProto
+from converters.model import Model, node_reads
+from converters.runtime.plan import Constant, constant_of
+from onnx_plugin.node import dense_array
 
 _SMALL = 1 << 16
 
@@ -31,7 +30,7 @@ class Scope:
             self._constants.pop(name, None)
         self.nodes: list[NodeProto] = []
         for node in graph.node:
-            if (constant := _constant_of(node)) is None:
+            if (constant := constant_of(node)) is None:
                 self.nodes.append(node)
             else:
                 self._constants[node.output[0]] = constant
@@ -124,13 +123,3 @@ def descendants(nodes: Sequence[NodeProto], names: Iterable[str]) -> set[str]:
         if not found.isdisjoint(node_reads(node)):
             found.update(filter(None, node.output))
     return found
-
-
-def _constant_of(node: NodeProto) -> Constant | None:
-    if node.op_type != "Constant" or plain_domain(node.domain) or not len(node.attribute) == len(node.output) == 1:
-        return None
-    form, value = node.attribute[0].name, stored_value(node.attribute[0])
-    if isinstance(value, Constant):
-        return value
-    dtype = {"value_int": np.int64, "value_float": np.float32}.get(form.removesuffix("s"))
-    return None if dtype is None else numpy_helper.from_array(np.array(value, dtype))

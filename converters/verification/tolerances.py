@@ -27,7 +27,7 @@ PRECISIONS = {
     "float16": Precision(3e-3, 2e-2, 5e-2),
     "bfloat16": Precision(2e-2, 1e-1, 2e-1),
 }
-ONE_STEP = Tolerance("a quantized value may round the other way", atol=1, share=1 / 3)
+_ONE_STEP = Tolerance("a quantized value may round the other way", atol=1, share=1 / 3)
 
 _FILLER = 5e3  # masks fill with -1e4 or less
 _FILLER_GAP = 100
@@ -85,11 +85,11 @@ def one_step(expected: np.ndarray) -> Tolerance | None:
     """The tolerance of a quantized output: a narrow integer, or a float of eight bits or fewer."""
     dtype = expected.dtype
     if "int" in dtype.name and dtype.itemsize <= 2:
-        return ONE_STEP
+        return _ONE_STEP
     if is_float(dtype) and dtype.itemsize == 1:
         info = ml_dtypes.finfo(dtype)
         step = np.nan_to_num(np.abs(expected.astype(np.float32))) * float(info.eps)
-        return replace(ONE_STEP, atol=np.maximum(step, float(info.smallest_subnormal)))
+        return replace(_ONE_STEP, atol=np.maximum(step, float(info.smallest_subnormal)))
     return None
 
 

@@ -21,6 +21,8 @@ MAX_BYTES = 1 << 30
 """The most that one trial's generated inputs may take. docs/verification.md states it."""
 
 _PEEKS_PER_OP = 2  # in one round: a model's layers repeat, and each peek runs the model up to there
+_SWITCH_BITS = 3  # the trials can count to eight
+_SEQUENCE_LENGTH = 2
 
 
 class CannotGenerate(OnnxPluginError):
@@ -65,21 +67,22 @@ class Draft:
             wish, shape = self.wishes[name], self.sizes.shape(name)
             if port.dtype == bool and math.prod(shape) == 1 and wish.values is None:
                 # Switches count through their combinations, so that each branch is taken.
-                on = not self._number >> switches % 3 & 1
+                on = not self._number & (1 << (switches % _SWITCH_BITS))
                 if "cache" in name.lower() and self.sizes.past is not None:
                     on = self.sizes.past > 0  # a merged decoder's choice between its first step and a later one
                 wish, switches = Wish(np.array(on)), switches + 1
             rng = np.random.default_rng([index, self._seed, 1])
             make = partial(make_array, port, shape, wish, self._guess, self.style, rng)
-            feeds[name] = [make(), make()] if port.is_sequence else make()
+            feeds[name] = [make() for _ in range(_SEQUENCE_LENGTH)] if port.is_sequence else make()
         return feeds
 
     def _check_size(self) -> None:
         shapes = self.sizes.shapes()
-        # An empty array holds nothing, but numpy and onnxruntime still reckon with its other sizes.
-        sizes = {
-            name: math.prod(filter(None, shapes[name])) * port.dtype.itemsize for name, port in self._ports.items()
-        }
+        sizes = {}
+        for name, port in self._ports.items():
+            # An empty array holds nothing, but numpy and onnxruntime still reckon with its other sizes.
+            one = math.prod(filter(None, shapes[name])) * port.dtype.itemsize
+            sizes[name] = one * _SEQUENCE_LENGTH if port.is_sequence else one
         if sum(sizes.values()) > MAX_BYTES:
             name = max(sizes, key=lambda name: sizes[name])
             raise CannotGenerate(

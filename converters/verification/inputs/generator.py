@@ -41,13 +41,7 @@ class _Reader:
 
 
 class Generator:
-    def __init__(
-        self,
-        scope: Scope,
-        catalog: Catalog,
-        shapes: Mapping[str, Sequence[int]],
-        peek: Peek,
-    ) -> None:
+    def __init__(self, scope: Scope, catalog: Catalog, shapes: Mapping[str, Sequence[int]], peek: Peek) -> None:
         self.notes: list[str] = []
         self._scope = scope
         self._catalog = catalog
@@ -148,9 +142,6 @@ def _describe(feeds: Values, style: Style) -> str:
     arrays = {name: value[0] if isinstance(value, list) else value for name, value in feeds.items()}
     parts = [f"{name} {list(array.shape)}" for name, array in itertools.islice(arrays.items(), _DESCRIBED)]
     parts += [f"{len(arrays) - _DESCRIBED} more"] if len(arrays) > _DESCRIBED else []
-    floats = (
-        f"; floats around {style.mean:g} ± {style.spread:g}"
-        if any(a.dtype.kind in "fV" for a in arrays.values())
-        else ""
-    )
+    has_floats = any(array.dtype.kind in "fV" for array in arrays.values())
+    floats = f"; floats around {style.mean:g} ± {style.spread:g}" if has_floats else ""
     return f"generated: {', '.join(parts) or 'none needed'}{floats}"

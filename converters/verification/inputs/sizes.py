@@ -79,7 +79,7 @@ class Sizes:
     def of_symbol(self, symbol: str) -> int | None:
         return self._size(symbol) if symbol in self._places else None
 
-    def is_free(self, name: str, axis: int) -> bool:
+    def _is_free(self, name: str, axis: int) -> bool:
         declared = self._dims.get(name)
         return name not in self._fixed and (declared is None or not isinstance(declared[axis], int))
 
@@ -87,16 +87,13 @@ class Sizes:
         if name not in self._dims and (name, -1) not in self._taken:
             self._taken.add((name, -1))
             self._ranks[name] = len(sizes)
-        if len(sizes) == len(self.shape(name)):
-            for axis, size in enumerate(sizes):
-                if (
-                    size is not None
-                    and size >= 0
-                    and self.is_free(name, axis)
-                    and self._key(name, axis) not in self._taken
-                ):
-                    self._taken.add(self._key(name, axis))
-                    self._asked[self._key(name, axis)] = int(size)
+        if len(sizes) != len(self.shape(name)):
+            return
+        for axis, size in enumerate(sizes):
+            key = self._key(name, axis)
+            if size is not None and size >= 0 and self._is_free(name, axis) and key not in self._taken:
+                self._taken.add(key)
+                self._asked[key] = int(size)
 
     def start_round(self) -> None:
         """The sizes stay, but each may be asked for anew."""
@@ -155,10 +152,10 @@ class Sizes:
 
     def _twin(self, rank: int, axis: int) -> int | None:
         """A nameless axis follows the same one of another input: token ids and their mask, say."""
-        chosen = (self._asked | self._pinned).items()
-        return next(
-            (n for k, n in chosen if isinstance(k, tuple) and (self._ranks.get(k[0]), k[1]) == (rank, axis)), None
-        )
+        for key, size in (self._asked | self._pinned).items():
+            if isinstance(key, tuple) and (self._ranks.get(key[0]), key[1]) == (rank, axis):
+                return size
+        return None
 
     def _computed(self, key: Key) -> int | None:
         """The value of a symbol such as `2*n + 1`."""

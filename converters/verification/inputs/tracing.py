@@ -61,9 +61,9 @@ def trace(scope: Scope, name: str, inputs: Collection[str], steps: int = _LONGES
         return None
     if node.op_type in _RESHAPING:
         return replace(source, link=Link.RESHAPED) if source.link is Link.SAME else source
-    return (
-        source if source.link is Link.SIZE else None if source.link is Link.COUNT else replace(source, link=Link.PICKED)
-    )
+    if source.link is Link.COUNT:
+        return None
+    return source if source.link is Link.SIZE else replace(source, link=Link.PICKED)
 
 
 def _through_arithmetic(scope: Scope, node: NodeProto, inputs: Collection[str], steps: int) -> Source | None:

@@ -75,6 +75,7 @@ def _mask(shape: tuple[int, ...], side: str, padded: bool, rng: np.random.Genera
     length, rows = shape[-1], math.prod(shape[:-1])
     most = (length + 1) // 2 if padded and length > 1 else 0
     pads = rng.integers(min(most, 1), most, rows, endpoint=True)
-    pads[1:][-1:] = 0
+    if rows > 1:
+        pads[-1] = 0
     mask = np.arange(length) >= pads[:, None]
     return (mask if side == "left" else mask[:, ::-1]).reshape(shape)

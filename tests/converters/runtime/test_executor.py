@@ -53,6 +53,13 @@ CASES = {
             y = Sum(b, n, w, k, j) }""",
         {},
     ),
+    "short constants": (
+        """g (float[2,3] x) => (float[3,2] y, int64 n, int64 i) {
+            i = Constant<value_int = 4>()  s = Constant<value_ints = [3, 2]>()  n = Neg(i)
+            f = Constant<value_float = 0.5>()  g = Constant<value_floats = [1.0, 2.0, 3.0]>()
+            h = Neg(g)  a = Sum(x, f, h)  y = Reshape(a, s) }""",
+        {},
+    ),
     "default": ("g (float[2,3] x, float[1] w) => (float[2,3] y) <float[1] w = {7}> { n = Neg(w) y = Add(x, n) }", {}),
     "overridden": (
         "g (float[2,3] x, float[1] w) => (float[2,3] y) <float[1] w = {7}> { n = Neg(w) y = Sum(x, n, n, w) }",

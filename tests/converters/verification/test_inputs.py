@@ -153,6 +153,11 @@ def test_generated_inputs_have_a_limit(check, dims):
     assert "the limit is 1024 MiB" in found.reasons[0]
 
 
+def test_the_limit_counts_every_item_of_a_sequence(check):
+    found = check(parse(f"(seq(float[200000000]) s) => (float[n] y) {{ t = ConcatFromSequence<axis = 0>(s)  {GELU} }}"))
+    assert "the limit is 1024 MiB" in found.reasons[0]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
