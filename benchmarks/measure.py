@@ -45,7 +45,7 @@ class Bench:
         self.out = folder / "out"
         self.scale = scale
         self.missed = False
-        self._repeat = repeat
+        self.repeat = repeat
 
     def run(self, command: Command) -> str:
         """Runs a command unmeasured, and gives its output."""
@@ -53,7 +53,7 @@ class Bench:
 
     def compare(self, commands: Mapping[str, Command]) -> list[Usage]:
         """Runs the commands in turns, so that a busy spell of the machine falls on all alike."""
-        rounds = [[self._measure(command) for command in commands.values()] for _ in range(self._repeat)]
+        rounds = [[self._measure(command) for command in commands.values()] for _ in range(self.repeat)]
         medians = [Usage(*map(statistics.median, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)]
         for label, usage in zip(commands, medians, strict=True):
             print(f"  {label:<40}{usage.wall:8.2f} s wall{usage.cpu:8.2f} s CPU{usage.megabytes:8.0f} MB")

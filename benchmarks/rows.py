@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import sysconfig
 from collections.abc import Callable
 from pathlib import Path
@@ -139,8 +140,10 @@ def _minilm() -> Path:
 
 
 def _latency_ratio(bench: Bench, converted: Path, *plugins: Path) -> float:
-    runs = max(3, round(100 * bench.scale))
-    fused, ours = json.loads(bench.run(program("latency", runs, _minilm(), converted, *plugins)))
-    for label, (wall, cpu) in (("converted, one run", ours), ("fused, one run", fused)):
+    """The median ratio of neighbouring turns, since a machine's speed drifts by more than the two models differ."""
+    command = program("latency", max(2, round(20 * bench.scale)), _minilm(), converted, *plugins)
+    turns = [turn for _ in range(bench.repeat) for turn in json.loads(bench.run(command))]
+    for label, side in (("converted, one run", 1), ("fused, one run", 0)):
+        wall, cpu = (statistics.median(turn[side][clock] for turn in turns) for clock in (0, 1))
         print(f"  {label:<40}{wall * 1e3:8.1f} ms wall{cpu * 1e3:7.1f} ms CPU")
-    return float(ours[0] / fused[0])
+    return float(statistics.median(ours[0] / fused[0] for fused, ours in turns))

@@ -1,4 +1,4 @@
-"""latency.py RUNS FUSED CONVERTED [PLUGIN]: the median wall and CPU seconds of one run of each, on 128 tokens.
+"""latency.py TURNS FUSED CONVERTED [PLUGIN]: for each turn, the wall and CPU seconds of a run of each, on 128 tokens.
 
 With a plugin, CONVERTED runs in a `Session`. Everything has its default settings.
 """
@@ -13,9 +13,9 @@ import onnxruntime
 
 from converters import Session
 
-BLOCKS = 10
+RUNS_IN_A_BLOCK = 5
 
-runs, fused, converted, *plugins = sys.argv[1:]
+turns, fused, converted, *plugins = sys.argv[1:]
 sessions = [
     onnxruntime.InferenceSession(fused),
     Session(converted, plugins=plugins) if plugins else onnxruntime.InferenceSession(converted),
@@ -25,13 +25,17 @@ feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids"
 expected, actual = (session.run(None, feeds)[0] for session in sessions)
 np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-4 * np.abs(expected).max())
 
-times = [[], []]
-for _ in range(BLOCKS):
-    for session, taken in zip(sessions, times, strict=True):
-        time.sleep(0.3)  # After a run, the other session's threads go on spinning for a while.
+
+def block(session):
+    """The median wall and CPU seconds of a few runs."""
+    time.sleep(0.1)  # After a run, the other session's threads go on spinning for a while.
+    session.run(None, feeds)
+    taken = []
+    for _ in range(RUNS_IN_A_BLOCK):
+        wall, cpu = time.perf_counter(), time.process_time()
         session.run(None, feeds)
-        for _ in range(max(1, int(runs) // BLOCKS)):
-            wall, cpu = time.perf_counter(), time.process_time()
-            session.run(None, feeds)
-            taken.append((time.perf_counter() - wall, time.process_time() - cpu))
-print(json.dumps([[statistics.median(column) for column in zip(*taken, strict=True)] for taken in times]))
+        taken.append((time.perf_counter() - wall, time.process_time() - cpu))
+    return [statistics.median(column) for column in zip(*taken, strict=True)]
+
+
+print(json.dumps([[block(session) for session in sessions] for _ in range(int(turns))]))

@@ -1,5 +1,7 @@
 """The `onnx-plugin` command: arguments and printing. Each command imports its work only when it runs."""
 
+import atexit
+import gc
 import importlib
 import json
 import signal
@@ -35,6 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
+    atexit.register(gc.freeze)  # Freeing a large graph object by object would add a fifth to the run.
     try:
         return int(_program.main(arguments, "onnx-plugin", standalone_mode=False) or 0)
     except click.ClickException as error:
