@@ -159,7 +159,13 @@ class Replacer:
         named = [None if each is None else (name, each) for name, each in zip(node.input[:], inputs, strict=True)]
         name = node.name or f"{node.op_type}_{next(self._unnamed)}"
         return Site(
-            name, opset, named, UsedOutputs(used), self._find_op, lambda at: scope.stated(node.output[at]).dtype
+            name,
+            opset,
+            named,
+            UsedOutputs(used),
+            self._find_op,
+            lambda at: scope.stated(node.output[at]).dtype,
+            tuple(map(bool, node.output[:])),
         )
 
     def _binding(self, node: NodeProto, match: Match, site: Site) -> Binding:

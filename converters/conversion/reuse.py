@@ -35,6 +35,7 @@ class Reuse:
         likeness = (
             origin_type,
             site.used_outputs,
+            site.named_outputs,
             tuple(map(site.declared_dtype, range(len(site.used_outputs)))),
             tuple([each.SerializeToString() for each in node.attribute[:]]),
             tuple([each and each[1] for each in inputs]),

@@ -60,6 +60,11 @@ class Builder:
         return self._site.used_outputs
 
     @property
+    def named_outputs(self) -> tuple[bool, ...]:
+        """For each output of the node, whether it has a name, read or not. Some kernels go by that."""
+        return self._site.named_outputs
+
+    @property
     def declared_dtypes(self) -> tuple[np.dtype[Any] | None, ...]:
         """For each output of the node, the dtype that the model declares, if it does. Exporters may disagree."""
         return tuple(map(self._site.declared_dtype, range(len(self.used_outputs))))

@@ -29,6 +29,7 @@ class Site:
     used_outputs: UsedOutputs
     find_op: Callable[[str], "CustomOp | None"]
     declared_dtype: Callable[[int], np.dtype[Any] | None] = lambda index: None
+    named_outputs: tuple[bool, ...] = ()
     taken: set[int] = field(default_factory=set)
     """The inputs that a builder has asked for."""
 

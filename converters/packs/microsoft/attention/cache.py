@@ -9,6 +9,11 @@ from converters.packs.steps import widen
 from onnx_plugin import Builder, Decline, Value
 
 
+def has_presents(op: Builder) -> bool:
+    """Whether the node names both present outputs. Without them, the CPU kernels misread a past."""
+    return op.named_outputs[1:3] == (True, True)
+
+
 def take_rows(op: Builder, cache: Value, rows: Value, entries: Value | None = None) -> Value:
     """`cache[entries[b, r], n, rows[b, r]]` at [b, n, r]. Both broadcast to (B, R); entries default to `b` itself."""
     heads, length = cache.dim(1), cache.dim(2)

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
-from converters.packs.microsoft.attention.cache import CacheFormat, append_rows, first_rows, resident_rows, take_rows
+from converters.packs.microsoft.attention.cache import (
+    CacheFormat,
+    append_rows,
+    first_rows,
+    has_presents,
+    resident_rows,
+    take_rows,
+)
 from converters.packs.microsoft.attention.heads import (
     LOWEST,
     NATIVE_OPSET,
@@ -69,7 +76,7 @@ def group_query_attention(
     q, k, v = grouped_heads(op, query, key, value, num_heads, kv_num_heads)
     if (past_key is None) != (past_value is None):
         raise Decline("past_key and past_value come together")
-    if past_key is not None and len(op.used_outputs) < 3 and _brings_keys(query, key):
+    if past_key is not None and not has_presents(op) and _brings_keys(query, key):
         raise Decline("the CPU kernel misreads the past when the node lacks a present output")
     if local_window_size == 0 or (local_window_size > 0 and not causal):
         raise Decline("local_window_size is -1, or positive with causal=1")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
-from converters.packs.microsoft.attention.cache import first_rows, overwrite_rows, take_rows
+from converters.packs.microsoft.attention.cache import first_rows, has_presents, overwrite_rows, take_rows
 from converters.packs.microsoft.attention.heads import (
     Size,
     cast_outputs,
@@ -45,7 +45,7 @@ def multi_head_attention(
     present_key, present_value = k, v
     past_length: Size = 0
     if past_key is not None or past_value is not None:
-        if past_key is None or past_value is None or len(op.used_outputs) < 3:
+        if past_key is None or past_value is None or not has_presents(op):
             raise Decline(
                 "the CPU kernel reads the past only when the node has both past inputs and both present outputs"
             )

@@ -166,6 +166,13 @@ def test_a_window_cache_that_drops_several_rows_at_once():
     check_plugin(NodeCase("GroupQueryAttention", inputs, attrs, 3))
 
 
+def test_present_outputs_that_nothing_reads_are_still_present():
+    case = small()
+    model = case.model()
+    del model.graph.output[1:]
+    np.testing.assert_allclose(run(convert(model).model, case.feeds), run(model, case.feeds), atol=1e-5)
+
+
 def test_the_standard_op_is_used_where_it_exists():
     assert "Attention" in {node.op_type for node in convert(small().model(23)).model.graph.node}
 
@@ -174,6 +181,7 @@ def test_the_standard_op_is_used_where_it_exists():
     ("case", "reason"),
     [
         (small(outputs=1), "lacks a present output"),
+        (small(outputs=[True, False, False]), "lacks a present output"),
         (small(local_window_size=0), "local_window_size"),
         (small(outputs=4), "qk_output"),
         (small(do_rotary=1), "cos_cache"),

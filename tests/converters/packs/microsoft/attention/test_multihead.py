@@ -152,6 +152,7 @@ DECODER = "DecoderMaskedMultiHeadAttention"
         ("MultiHeadAttention", [X, X, X, None, None, None, CACHE, CACHE], 1, "both present outputs"),
         ("MultiHeadAttention", [X, X, X, None, int32(1), None, CACHE, CACHE, int32(1), BEAMS], 3, "mask is 2-D"),
         ("MultiHeadAttention", [X, CACHE, CACHE, None, None, None, CACHE, CACHE, int32(0)], 3, "overruns"),
+        ("MultiHeadAttention", [X, X, X, None, None, None, CACHE, CACHE], [True, False, True], "both present outputs"),
         ("MultiHeadAttention", [X], 1, "5 dimensions"),
         (DECODER, [X], 1, "packed QKV"),
         (DECODER, [X, X, X], 1, "3-D"),
