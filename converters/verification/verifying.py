@@ -62,6 +62,7 @@ def verify(
     for several trials. Without it inputs are generated, at the sizes that `shapes` gives by input name.
     `reproducer` is a path without a suffix, at which the first wrong node is saved with its inputs.
     `conversion` is the result that `converted` was saved from; it supplies the plugins and their names.
+    `runtime` is not public: it lets this project's many small checks share one child process.
     """
     for name, value in (("rtol", rtol), ("atol", atol)):
         if value is not None and not 0 <= value < math.inf:
