@@ -21,14 +21,21 @@ INTRODUCTION = """# Supported ops
 """
 
 
-def kernels() -> set[tuple[str, str]]:
+def kernels() -> dict[tuple[str, str], int]:
+    """The first version at which onnxruntime runs each op on a CPU."""
     from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
-    return {(each.domain or "ai.onnx", each.op_name) for each in get_all_opkernel_def() if "CPU" in each.provider}
+    newest_first = sorted(get_all_opkernel_def(), key=lambda each: -each.version_range[0])
+    return {
+        (each.domain or "ai.onnx", each.op_name): each.version_range[0]
+        for each in newest_first
+        if "CPU" in each.provider
+    }
 
 
-def oracle(row: ListedPlugin, runnable: set[tuple[str, str]]) -> str:
-    names = ["onnxruntime"] if any((domain, row.source) in runnable for domain in row.domains) else []
+def oracle(row: ListedPlugin, runnable: dict[tuple[str, str], int]) -> str:
+    # A kernel that starts at a later version is that of the standard op of the same name.
+    names = ["onnxruntime"] if any(runnable.get((domain, row.source)) == 1 for domain in row.domains) else []
     if row.reference:
         names.append(f"reference ({row.checked_against})" if row.checked_against else "reference")
     return ", ".join(names) or ("kernel" if row.domains == ["custom_op"] else "none")

@@ -79,7 +79,8 @@ class _DataFiles:
             raise InputError(f"{outside}: it is an absolute path")
         if relative.split("/")[0] == "..":
             raise InputError(f"{outside}: it leaves through '..'")
-        path = self._folders.find(relative)
+        # A location is UTF-8, whatever the locale takes file names for.
+        path = self._folders.find(os.fsdecode(relative.encode()))
         real = Path(os.path.realpath(path))
         if not self._folders.allow(path, real):
             raise InputError(

@@ -4,6 +4,8 @@ import itertools
 import json
 import os
 import signal
+import subprocess
+import sys
 from contextlib import suppress
 
 import numpy as np
@@ -66,6 +68,15 @@ def test_converting_and_verifying_in_place(tmp_path, place, capsys):
     assert main(["convert", str(path), "-o", str(path), "--require-verified"]) == 0
     assert ("weights.bin is no longer needed" in capsys.readouterr().err) == (place != "inline")
     _computes_the_same(path, original)
+
+
+def test_names_outside_ascii_need_no_utf8_locale(tmp_path):
+    path = save(_dense(), tmp_path / "modèles" / "模型.onnx", external=True, location="poids é.bin")
+    out = path.with_name("é.onnx")
+    command = [sys.executable, "-m", "converters", "convert", path, "-o", out, "--require-verified"]
+    done = subprocess.run(command, env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    _computes_the_same(out, _dense())
 
 
 @pytest.mark.parametrize("external", [False, True])
