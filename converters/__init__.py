@@ -10,7 +10,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from converters.conversion import convert
     from converters.runtime import Session
-    from converters.verification import verify
+    from converters.verification.verifying import verify
     from custom_op.errors import OnnxPluginError
 
 __all__ = ["OnnxPluginError", "Session", "convert", "verify"]
@@ -20,7 +20,7 @@ _HOMES = {
     "OnnxPluginError": "custom_op.errors",
     "Session": "converters.runtime",
     "convert": "converters.conversion",
-    "verify": "converters.verification",
+    "verify": "converters.verification.verifying",
 }
 
 

@@ -1,12 +1,12 @@
 """`onnx-plugin convert`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from converters.cli.job import Job, job
 from converters.cli.options import check_options, keep_option, plugin_options, refuse_overwriting
+from converters.cli.verify import run_checks, show
 from custom_op.errors import InputError, OnnxPluginError
 
 if TYPE_CHECKING:
@@ -40,14 +40,15 @@ def command(
 ) -> int:
     """Convert MODEL, verify the result, and only then write it."""
     from converters.conversion import ConversionError, convert
+    from converters.conversion.result import outcome_of
     from converters.model import stage
-    from converters.verification import Verification, verify, write_html
+    from converters.verification.result import Verification
 
     if no_verify and require_verified:
         raise InputError("--no-verify and --require-verified contradict each other")
     refuse_overwriting(page, "--report", model, output, *checks["inputs"], *plugins)
     refuse_overwriting(output, "-o", *checks["inputs"], *plugins)
-    verification = Verification.skipped()
+    verification = Verification("skipped")
     try:
         result = convert(model, plugins=plugins, opset=opset, keep=keep, portable=portable, op_headers=op_headers)
     except ConversionError as error:
@@ -57,17 +58,10 @@ def command(
     job.json.update(result.report.to_dict())
     job.say(*_summary(result.report))
     job.warn(*result.report.warnings)
-    with stage(result.converted, output, job.progress) as staged:
+    with stage(outcome_of(result).model, output, job.progress) as staged:
         if not no_verify:
-            checks["inputs"] = list(checks["inputs"]) or None
-            reproducer = Path(output).with_name(f"{Path(output).stem}.mismatch")
-            verification = verify(
-                model, staged.path, conversion=result, reproducer=reproducer, progress=job.progress, **checks
-            )
-        job.json["verification"] = verification.to_dict()
-        job.say(*verification.summary())
-        if page is not None:
-            write_html(page, result.report.to_dict(), verification)
+            verification = run_checks(job, model, staged.path, output, conversion=result, **checks)
+        show(job, verification, page, result.report.to_dict())
         if verification.status == "failed":
             raise OnnxPluginError(f"the converted model differs from the original, so {output} was not written")
         if verification.status == "unverified" and require_verified:

@@ -1,12 +1,15 @@
 """`onnx-plugin verify`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from converters.cli.job import Job, job
 from converters.cli.options import check_options, plugin_options, refuse_overwriting
+
+if TYPE_CHECKING:
+    from converters.verification.result import Verification
 
 
 @click.command("verify")
@@ -15,19 +18,33 @@ from converters.cli.options import check_options, plugin_options, refuse_overwri
 @plugin_options
 @check_options
 @job
-def command(job: Job, original: str, converted: str, page: str | None, inputs: tuple[str, ...], **checks: Any) -> int:
+def command(job: Job, original: str, converted: str, page: str | None, **checks: Any) -> int:
     """Check that CONVERTED computes what ORIGINAL does. Exits with 0 only if that is shown."""
     from converters.model import opset_versions, read_model
-    from converters.verification import verify, write_html
 
-    refuse_overwriting(page, "--report", original, converted, *inputs, *checks["plugins"])
+    refuse_overwriting(page, "--report", original, converted, *checks["inputs"], *checks["plugins"])
     job.json["opset"] = opset_versions(read_model(converted).proto)[""]
-    reproducer = Path(converted).with_name(f"{Path(converted).stem}.mismatch")
-    verification = verify(
+    verification = run_checks(job, original, converted, converted, **checks)
+    show(job, verification, page, None)
+    return 0 if verification.status == "passed" else 1
+
+
+def run_checks(
+    job: Job, original: str, converted: str | Path, name: str, inputs: tuple[str, ...], **checks: Any
+) -> "Verification":
+    """A wrong node is saved beside `name`, by which the user knows the converted model."""
+    from converters.verification.verifying import verify
+
+    reproducer = Path(name).with_name(f"{Path(name).stem}.mismatch")
+    return verify(
         original, converted, inputs=list(inputs) or None, reproducer=reproducer, progress=job.progress, **checks
     )
+
+
+def show(job: Job, verification: "Verification", page: str | None, report: dict[str, Any] | None) -> None:
     job.json["verification"] = verification.to_dict()
     job.say(*verification.summary())
     if page is not None:
-        write_html(page, None, verification)
-    return 0 if verification.status == "passed" else 1
+        from converters.verification.page import write_html
+
+        write_html(page, report, verification)

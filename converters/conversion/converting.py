@@ -1,6 +1,5 @@
 """`convert`: passes over a model until one gets through, at the lowest opset that serves."""
 
-import functools
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from converters.conversion.matching import Matcher, parse_keep
 from converters.conversion.remarks import add_remarks
 from converters.conversion.replacing import Replacer, WeightsNotRead
 from converters.conversion.report import BlockedError, ConversionError, ConvertedNode, PluginFailure, Report
+from converters.conversion.result import Outcome, Result
 from converters.conversion.rewriting import Rewriter
 from converters.conversion.survey import Survey
 from converters.model import (
@@ -24,12 +24,10 @@ from converters.model import (
     copy_of,
     inline_functions,
     is_reference,
-    materialize,
     opset_versions,
     plain_domain,
     read_model,
     sort_nodes,
-    stage,
     views_of,
     walk_nodes,
 )
@@ -40,28 +38,7 @@ from onnx_plugin.declining import NeedsOpset
 from onnx_plugin.node import TensorReader
 
 _MOST_PORTABLE_PASSES = 8
-_Outcome = tuple[ModelProto, Report, list[ConvertedNode], Survey]
-
-
-@dataclass
-class Result:
-    report: Report
-    converted: Model
-    catalog: Catalog
-    nodes: list[ConvertedNode]
-    halfway: tuple[Model, list[ConvertedNode]] | None = None
-    """With `portable`: the model that still has its custom ops, and what became of those."""
-
-    @functools.cached_property
-    def model(self) -> ModelProto:
-        """The converted model with all its weights in memory. `save` does not need them there."""
-        return materialize(self.converted)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, with any edits made to `model`. On failure, what was at `path` is left as it was."""
-        edited = "model" in vars(self) and self.model != materialize(self.converted)
-        with stage(read_model(self.model) if edited else self.converted, path) as staged:
-            staged.commit()
+_Pass = tuple[ModelProto, Report, list[ConvertedNode], Survey]
 
 
 def convert(
@@ -130,7 +107,7 @@ class _Conversion:
         report.op_counts["after"] = after.op_counts()
         if proto is not original:
             check_result(original, proto, after, report)
-        return Result(report, replace(self.source, proto=proto), self.catalog, nodes, halfway)
+        return Result(report, Outcome(replace(self.source, proto=proto), self.catalog, nodes, halfway))
 
     def _check_pin(self, proto: ModelProto) -> None:
         own = opset_versions(proto)[""]
@@ -150,7 +127,7 @@ class _Conversion:
         custom = (op for domain, op in survey.ops if domain == stored.DOMAIN)
         return [op for op in custom if self.keep.isdisjoint({(stored.DOMAIN, op), (stored.DOMAIN, "*")})]
 
-    def _convert(self, source: ModelProto, views: list[NodeView], only_custom: bool) -> _Outcome:
+    def _convert(self, source: ModelProto, views: list[NodeView], only_custom: bool) -> _Pass:
         own = opset_versions(source)[""]
         opset, why = (own, None) if self.pinned is None else (int(self.pinned), "it was asked for")
         lessons = Lessons()
@@ -165,7 +142,7 @@ class _Conversion:
 
     def _pass(
         self, source: ModelProto, views: list[NodeView], report: Report, only_custom: bool, lessons: Lessons
-    ) -> _Outcome | None:
+    ) -> _Pass | None:
         """None if the pass went on an assumption that turned out wrong."""
         is_raised = report.opset != report.source_opset
         proto = copy_of(source)

@@ -41,7 +41,7 @@ def stage(model: Model, out: str | os.PathLike[str], progress: Progress | None =
     """Writes the model beside `out`, which only `commit` touches. Leaving the block without that removes all."""
     staged = Staged(model, Path(out))
     try:
-        with _explained(Path(out)):
+        with explained(Path(out)):
             staged.write(progress)
         yield staged
     finally:
@@ -50,7 +50,7 @@ def stage(model: Model, out: str | os.PathLike[str], progress: Progress | None =
 
 
 @contextmanager
-def _explained(out: Path) -> Iterator[None]:
+def explained(out: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -113,7 +113,7 @@ class Staged:
     def commit(self) -> Written:
         """Renames the model into place. A link at that name is replaced, never written through."""
         self._committing = True
-        with _explained(self._out):
+        with explained(self._out):
             os.replace(self._final, self._folder / self._out.name)
         _sync_folder(self._folder)
         return Written(self._out, self._data_file and self._out.with_name(self._data_file.name), self._unneeded)

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,8 +15,9 @@ from google.protobuf.message import DecodeError
 from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, TypeProto, ValueInfoProto, numpy_helper
 
 from converters.model import Model
+from converters.model.side_files import replacing
 from converters.runtime.fitting import cast, check_names, check_shape, declared_dtype, required_inputs
-from custom_op.errors import InputError, OnnxPluginError
+from custom_op.errors import InputError
 from onnx_plugin.builder.facts import is_float
 
 _UNREADABLE = (
@@ -66,23 +66,11 @@ def write_arrays(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> Non
     Dtypes that numpy lacks are widened to float32 or int8. A sequence `s` becomes `s.0`, `s.1` and so on, and a
     map `m` becomes `m.keys` and `m.values`.
     """
-    target = Path(path)
-    temporary = target.parent / f".{uuid.uuid4().hex}.tmp"
-    if os.path.isdir(target):
-        raise InputError(f"cannot write {target}: it is a directory; name the output file")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # Not `numpy.savez`: it takes the names as keywords, and an output may be called "file".
-        with zipfile.ZipFile(temporary, "x") as archive:
-            for name, array in (item for pair in arrays.items() for item in _flatten(*pair)):
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array, allow_pickle=False)
-        temporary.replace(target)
-    except OSError as error:
-        raise OnnxPluginError(f"cannot write {target}: {error.strerror or error}") from error
-    finally:
-        if os.path.exists(temporary):
-            temporary.unlink()
+    # Not `numpy.savez`: it takes the names as keywords, and an output may be called "file".
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in (item for pair in arrays.items() for item in _flatten(*pair)):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 def _unreadable(path: str | os.PathLike[str], error: BaseException) -> InputError:

@@ -52,6 +52,7 @@ class Loadable:
                     tensor.ClearField("raw_data")
                 continue
             place = weights.locate(tensor)
+            place = place if place and _is_utf8(place[0]) else None
             source, offset, length = weights.span(tensor)
             if length <= _ALWAYS_INLINE or (place is None and inlined + length <= _INLINE_BUDGET):
                 inlined += length
@@ -80,6 +81,11 @@ class Loadable:
     def discard(self) -> None:
         if self._spill is not None:
             self._spill.cleanup()
+
+
+def _is_utf8(path: Path) -> bool:
+    """onnxruntime is told of a file in UTF-8, which a name on disk need not be."""
+    return os.fsencode(path) == str(path).encode(errors="replace")
 
 
 def _repair_nodes(model: ModelProto) -> None:

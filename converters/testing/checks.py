@@ -11,11 +11,13 @@ from onnx import ModelProto, checker, shape_inference
 from converters.catalog import Catalog, Location, Plugins
 from converters.conversion import BlockedError, Result, convert
 from converters.conversion.report import PluginFailure
-from converters.model.weights import copy_of
+from converters.conversion.result import outcome_of
+from converters.model import copy_of
 from converters.runtime import Runtime
 from converters.testing.cases import NodeCase, layout_of
-from converters.verification import verify
-from converters.verification.conclusion import TRIVIAL
+from converters.verification.conclusion import UNTELLING
+from converters.verification.result import mismatch_lines
+from converters.verification.verifying import verify
 from custom_op.errors import InputError, OnnxPluginError
 from custom_op.ir import TensorType
 from custom_op.operators import CustomOp, find_op
@@ -68,17 +70,17 @@ def check_plugin(
     if not result.report.converted:
         reason = "".join(each.reason for each in result.report.declined) or f"no plugin claims {case.op_type}"
         raise CheckFailure("declined", reason, case)
-    if fault := _checker_fault(result.converted.proto):
+    if fault := _checker_fault(outcome_of(result).model.proto):
         raise CheckFailure("broken", f"onnx's checker refuses the converted model: {fault}", case)
     try:
-        verification = verify(model, result, inputs=case.feeds, runtime=runtime)
+        verification = verify(model, result, inputs=case.feeds, _runtime=runtime)
     except OnnxPluginError as error:
         raise CheckFailure("broken", str(error), case) from error
     if (mismatch := verification.first_mismatch) is not None:
-        text = "\n".join(mismatch.lines()[:3]).removeprefix("first mismatch: ")
+        text = "\n".join(mismatch_lines(mismatch)[:3]).removeprefix("first mismatch: ")
         raise CheckFailure("broken" if mismatch.output is None else "differs", text, case)
-    # A constant output says little of a model. Here it is one case of many, and the very one that shrinking seeks.
-    if reasons := [reason for reason in verification.reasons if not reason.endswith(TRIVIAL)]:
+    # A constant or noisy output says little. Here it is one case of many, and the very one that shrinking seeks.
+    if reasons := [reason for reason in verification.reasons if not reason.endswith(UNTELLING)]:
         raise CheckFailure("unverified", "\n".join(["not verified:", *reasons]), case)
     return result
 

@@ -11,9 +11,3 @@
 
 Steps 3 and 4 share `tolerances` (the comparison), `noise` (what rounding explains) and `trivial_outputs`.
 """
-
-from converters.verification.page import write_html
-from converters.verification.result import Verification
-from converters.verification.verifying import verify
-
-__all__ = ["Verification", "verify", "write_html"]

@@ -13,6 +13,8 @@ from converters.verification.original import Original
 from converters.verification.result import NodeResult, Verification
 
 TRIVIAL = "the inputs gave only NaN or constant outputs, which show nothing; give others with --inputs"
+NOISY = "on these inputs the oracle's own rounding noise could hide a fault; give others with --inputs"
+UNTELLING = (TRIVIAL, NOISY)
 _OTHER_INPUTS = "give inputs that it accepts with --inputs, or fix its sizes with --shape"
 _ORACLES = (
     "write a @reference for the op, give the vendor's kernels with --custom-op-library, "
@@ -81,7 +83,7 @@ def _result(check: NodeCheck, original: Original, trials: Sequence[Trial], trivi
     elif change.altered_weights:
         result.reason = f"the weight {listed(change.altered_weights)} differs, in a way that the trials did not show"
     elif trivial:
-        result.reason = TRIVIAL
+        result.reason = NOISY if evidence.noisy else TRIVIAL
     else:
         result.status, result.reason = "passed", evidence.excuse
         if check.oracle.respelt and check.strongest == ONNXRUNTIME:

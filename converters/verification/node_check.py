@@ -53,6 +53,7 @@ class Evidence:
     error: float = 0.0
     tolerance: float = 0.0
     excuse: str | None = None
+    noisy: bool = False  # some call was allowed so much noise that it proves nothing
     inexact: set[str] = field(default_factory=set)  # the outputs that ever differed at all
     variety: Variety = field(default_factory=Variety)
     mismatch: Mismatch | None = None
@@ -187,6 +188,7 @@ class NodeCheck:
             None if oracle == RECORDED else lambda shake: self.oracle.run(shake(values), oracle)[1],
             lambda shake: self._replacement.run(shake(values)),
         )
+        evidence.noisy |= not judgement.telling
         if judgement.telling:
             evidence.variety.add({name: expected[name] for name in self.change.compared}, stated.defined)
         evidence.tolerance = max(evidence.tolerance, judgement.tolerance)

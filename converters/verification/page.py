@@ -3,14 +3,13 @@
 import html
 import math
 import os
-import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
+from converters.model.side_files import replacing
 from converters.verification.plot import error_plot
 from converters.verification.result import NodeResult, Verification, details, headline
-from custom_op.errors import InputError, printable
+from custom_op.errors import printable
 
 _LISTED_NODES = 2000
 _WORDS = ("Status", "Oracle")  # columns of our own words, which serve as their classes
@@ -47,17 +46,8 @@ def write_html(path: str | os.PathLike[str], report: Mapping[str, Any] | None, v
         + "\n".join(filter(None, sections))
         + "\n</html>\n"
     )
-    target = Path(path)
-    temporary = target.parent / f".{uuid.uuid4().hex}.tmp"
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            temporary.write_text(page, encoding="utf-8")
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write the report '{target}': {error.strerror or error}") from error
+    with replacing(path) as file:
+        file.write(page.encode())
 
 
 def _text(value: object) -> str:

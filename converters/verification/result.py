@@ -33,21 +33,6 @@ class Mismatch:
     reproducer: str | None = None
     reproducer_inputs: str | None = None
 
-    def lines(self) -> list[str]:
-        where = [f"node {self.node!r} ({self.origin_type})"] if self.node is not None else []
-        where += [f"converted by {self.plugin}"] if self.plugin else []
-        what = f"output {self.output!r}: {self.problem}" if self.output is not None else self.problem
-        lines = [f"first mismatch: {', '.join(where)}", what] if where else [what]
-        if self.position is not None:
-            values = f"expected {_number(self.expected)}, got {_number(self.actual)}"
-            size = f"largest error {self.error:.3g}" if self.error and math.isfinite(self.error) else "first"
-            lines.append(f"{size} at {self.position}: {values}" + (f" (oracle: {self.oracle})" if self.oracle else ""))
-        if self.trial:
-            lines.append(f"inputs: {self.trial}")
-        if self.reproducer:
-            lines.append(f"the node alone: {self.reproducer}, with --inputs {self.reproducer_inputs}")
-        return lines
-
 
 @dataclass
 class NodeResult:
@@ -86,10 +71,6 @@ class Verification:
     trials: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    @classmethod
-    def skipped(cls) -> "Verification":
-        return cls("skipped")
-
     @property
     def unchecked(self) -> list[str]:
         return [each.node for each in self.nodes if each.status == "unchecked"]
@@ -122,7 +103,7 @@ def headline(found: Verification) -> str:
 
 
 def details(found: Verification) -> list[str]:
-    lines = found.first_mismatch.lines() if found.first_mismatch else []
+    lines = mismatch_lines(found.first_mismatch) if found.first_mismatch else []
     lines += found.reasons
     if found.status == "passed" and (errors := [each for each in found.nodes if each.error]):
         top = max(errors, key=lambda each: each.error or 0)
@@ -131,6 +112,22 @@ def details(found: Verification) -> list[str]:
         unjudged = f" (not judged: {whole.unjudged})" if whole.unjudged else ""
         lines.append(f"end-to-end error: {whole.error:.2g} of the output's magnitude{unjudged}")
     return lines + [f"note: {note}" for note in found.notes]
+
+
+def mismatch_lines(found: Mismatch) -> list[str]:
+    where = [f"node {found.node!r} ({found.origin_type})"] if found.node is not None else []
+    where += [f"converted by {found.plugin}"] if found.plugin else []
+    what = f"output {found.output!r}: {found.problem}" if found.output is not None else found.problem
+    lines = [f"first mismatch: {', '.join(where)}", what] if where else [what]
+    if found.position is not None:
+        values = f"expected {_number(found.expected)}, got {_number(found.actual)}"
+        size = f"largest error {found.error:.3g}" if found.error and math.isfinite(found.error) else "first"
+        lines.append(f"{size} at {found.position}: {values}" + (f" (oracle: {found.oracle})" if found.oracle else ""))
+    if found.trial:
+        lines.append(f"inputs: {found.trial}")
+    if found.reproducer:
+        lines.append(f"the node alone: {found.reproducer}, with --inputs {found.reproducer_inputs}")
+    return lines
 
 
 def _counted(count: int, noun: str) -> str:

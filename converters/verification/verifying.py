@@ -9,7 +9,7 @@ from typing import Any
 from onnx import ModelProto, parser
 
 from converters.catalog import Catalog, Location, Plugins, as_list
-from converters.conversion import Result
+from converters.conversion.result import Outcome, Result, current_model, outcome_of
 from converters.model import (
     NEWEST_RUNNABLE,
     Model,
@@ -54,7 +54,7 @@ def verify(
     reproducer: Location | None = None,
     conversion: Result | None = None,
     progress: Progress | None = None,
-    runtime: Runtime | None = None,
+    _runtime: Runtime | None = None,
 ) -> Verification:
     """Check that `converted` computes what `original` does, node by node and end to end.
 
@@ -62,25 +62,26 @@ def verify(
     for several trials. Without it inputs are generated, at the sizes that `shapes` gives by input name.
     `reproducer` is a path without a suffix, at which the first wrong node is saved with its inputs.
     `conversion` is the result that `converted` was saved from; it supplies the plugins and their names.
-    `runtime` is not public: it lets this project's many small checks share one child process.
+    `_runtime` lets this project's many small checks share one child process.
     """
     for name, value in (("rtol", rtol), ("atol", atol)):
         if value is not None and not 0 <= value < math.inf:
             raise InputError(f"{name} must be a finite number of zero or more, not {value}")
     with ExitStack() as stack:
         # First, so that onnxruntime's process starts while the models are read.
-        runtime = runtime or stack.enter_context(Runtime(isolated=True, libraries=as_list(custom_op_libraries)))
+        runtime = _runtime or stack.enter_context(Runtime(isolated=True, libraries=as_list(custom_op_libraries)))
         _check_libraries(runtime)
         old = original if isinstance(original, Model) else read_model(original)
         conversion = converted if isinstance(converted, Result) else conversion
-        new = _converted_model(converted)
+        outcome = conversion and outcome_of(conversion)
+        new = current_model(converted) if isinstance(converted, Result) else read_model(converted)
         plugins, op_headers = as_list(plugins), as_list(op_headers)
-        catalog = conversion.catalog if conversion and not (plugins or op_headers) else Catalog(plugins, op_headers)
+        catalog = outcome.catalog if outcome and not (plugins or op_headers) else Catalog(plugins, op_headers)
         given, notes = given_trials(inputs, shapes or {}, old)
         if fault := interface_fault(old, new):
             return Verification("failed", first_mismatch=Mismatch(fault))
         fed = {name for trial in given for name in trial.feeds}
-        changes = Changes(old, new, conversion.nodes if conversion else (), fed)
+        changes = Changes(old, new, outcome.nodes if outcome else (), fed)
         if (opset := max(opset_versions(each.proto)[""] for each in (old, new))) > NEWEST_RUNNABLE:
             return _unverified(changes, f"onnxruntime runs opsets up to {NEWEST_RUNNABLE}, and this model has {opset}")
         weights = sum(byte_size(tensor) or 0 for tensor in walk_tensors(old.proto))
@@ -104,24 +105,17 @@ def verify(
         report("Verifying the whole model", 1, 1)
         verification = conclude(runner, whole, trials)
         verification.notes[:0] = notes + generator.notes
-        if verification.status != "passed" and conversion and conversion.halfway:
+        if verification.status != "passed" and conversion and outcome and outcome.halfway:
             # A wrong standard form shows against its op's kernel, even where the source op has no oracle.
-            halfway, forms = conversion.halfway
-            second = Result(conversion.report, new, catalog, forms)
+            halfway, forms = outcome.halfway
+            second = Result(conversion.report, Outcome(new, catalog, forms))
             options: dict[str, Any] = {"inputs": inputs, "shapes": shapes, "rtol": rtol, "atol": atol}
-            further = verify(halfway, second, reproducer=reproducer, progress=progress, runtime=runtime, **options)
+            further = verify(halfway, second, reproducer=reproducer, progress=progress, _runtime=runtime, **options)
             if further.status == "failed":
                 return further
         if reproducer is not None:
             _reproduce(verification, runner, reproducer)
         return verification
-
-
-def _converted_model(converted: Location | ModelProto | Result) -> Model:
-    if not isinstance(converted, Result):
-        return read_model(converted)
-    # Once `model` has been asked for it may have been edited, and that is what `save` would write.
-    return read_model(converted.model) if "model" in vars(converted) else converted.converted
 
 
 def _check_libraries(runtime: Runtime) -> None:

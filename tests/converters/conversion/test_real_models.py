@@ -56,7 +56,7 @@ def test_tract_runs_the_converted_model(full_models, tmp_path):
     result.save(output)
     model = tract.onnx().load(str(output)).into_model().into_runnable()
     for feeds in batches():
-        outputs = model.run([feeds[value.name] for value in result.converted.proto.graph.input])
+        outputs = model.run([feeds[value.name] for value in result.model.graph.input])
         assert_close(outputs[0].to_numpy(), run(source, feeds)[0], 2e-4)
 
 

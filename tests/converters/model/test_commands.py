@@ -71,12 +71,17 @@ def test_converting_and_verifying_in_place(tmp_path, place, capsys):
 
 
 def test_names_outside_ascii_need_no_utf8_locale(tmp_path):
-    path = save(_dense(), tmp_path / "modèles" / "模型.onnx", external=True, location="poids é.bin")
+    original = _dense()
+    table = onnx.numpy_helper.from_array(np.stack([values(seed) for seed in range(3)]), "table")
+    original.graph.initializer.append(table)  # too large for verification to hand it over inline
+    original.graph.node.append(helper.make_node("Add", ["y", "table"], ["z"]))
+    original.graph.output.append(helper.make_tensor_value_info("z", table.data_type, table.dims))
+    path = save(original, tmp_path / "modèles" / "模型.onnx", external=True, location="poids é.bin")
     out = path.with_name("é.onnx")
     command = [sys.executable, "-m", "converters", "convert", path, "-o", out, "--require-verified"]
     done = subprocess.run(command, env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}, capture_output=True)
     assert done.returncode == 0, done.stderr
-    _computes_the_same(out, _dense())
+    _computes_the_same(out, original)
 
 
 @pytest.mark.parametrize("external", [False, True])

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from converters import Session, convert, verify
+from converters.conversion.result import outcome_of
 from converters.testing import NodeCase, check_declines, check_plugin
 from converters.testing.checks import shared_runtime
 from tests.converters.packs.microsoft.drawing import NEWEST, Draw
@@ -32,7 +33,7 @@ def check_exactly(case, opset=None, dynamic=False):
     result = check_plugin(case, opset=opset, dynamic=dynamic)
     [origin] = result.report.converted
     with np.errstate(all="ignore"):
-        expected = result.catalog.reference(origin).run(case.arrays, case.given_attrs)
+        expected = outcome_of(result).catalog.reference(origin).run(case.arrays, case.given_attrs)
     for actual, wanted in zip(Session(result.model).run(None, case.feeds), expected, strict=False):
         np.testing.assert_array_equal(actual, wanted, strict=True, err_msg=repr(case))
 
@@ -40,7 +41,7 @@ def check_exactly(case, opset=None, dynamic=False):
 def check_generated_inputs(case, dynamic=False):
     """With no inputs given, the hints must lead verification to valid and telling ones."""
     model = case.model(dynamic=dynamic)
-    verification = verify(model, convert(model), runtime=shared_runtime())
+    verification = verify(model, convert(model), _runtime=shared_runtime())
     assert (verification.status, verification.oracle) == ("passed", "reference"), verification.to_dict()
 
 

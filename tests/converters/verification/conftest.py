@@ -16,6 +16,6 @@ def check(runtime, isolated_registry):  # noqa: F811
     """Converts with what the test registered, and verifies."""
 
     def check(model, convert_with=None, **options):
-        return verify(model, convert(model, **convert_with or {}), runtime=runtime, **options)
+        return verify(model, convert(model, **convert_with or {}), _runtime=runtime, **options)
 
     return check

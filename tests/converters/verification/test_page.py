@@ -5,8 +5,8 @@ from html.parser import HTMLParser
 import pytest
 
 from converters import convert, verify
-from converters.verification import Verification, write_html
-from converters.verification.result import NodeResult
+from converters.verification.page import write_html
+from converters.verification.result import NodeResult, Verification
 from custom_op.errors import InputError
 from onnx_plugin import decomposition
 from tests.models import parse
@@ -35,7 +35,7 @@ def test_the_page_tells_the_whole_story_and_names_stay_text(runtime, isolated_re
     model = parse("(float[n, 8] x) => (float[n, 8] y) { t = com.microsoft.Gelu(x)  y = com.microsoft.QuickGelu(t) }")
     model.graph.node[1].name = HOSTILE
     result = convert(model)
-    found = verify(model, result, runtime=runtime)
+    found = verify(model, result, _runtime=runtime)
     write_html(tmp_path / "report.html", result.report.to_dict(), found)
     page = Page(tmp_path / "report.html")
     assert page.marks() == ["mark passed", "mark failed"]
@@ -56,8 +56,8 @@ def test_a_large_graph_is_thinned_but_keeps_its_fault(tmp_path):
 
 
 def test_a_skipped_verification_has_a_page_too(tmp_path):
-    write_html(tmp_path / "new/report.html", {}, Verification.skipped())
+    write_html(tmp_path / "new/report.html", {}, Verification("skipped"))
     assert "skipped" in Page(tmp_path / "new/report.html").text
-    with pytest.raises(InputError, match="cannot write the report"):
-        write_html(tmp_path / "new", {}, Verification.skipped())
+    with pytest.raises(InputError, match="it is a directory"):
+        write_html(tmp_path / "new", {}, Verification("skipped"))
     assert [path.name for path in tmp_path.iterdir()] == ["new"]

@@ -118,7 +118,7 @@ def test_the_reproducer_fails_by_itself_and_overwrites_nothing(check, runtime, t
     first = check(encoder(), reproducer=tmp_path / "bad").first_mismatch
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.1.npz", "bad.1.onnx", "bad.onnx"]
     assert [node.op_type for node in onnx.load(first.reproducer).graph.node] == ["BiasGelu"]
-    again = verify(first.reproducer, convert(first.reproducer), inputs=first.reproducer_inputs, runtime=runtime)
+    again = verify(first.reproducer, convert(first.reproducer), inputs=first.reproducer_inputs, _runtime=runtime)
     assert (again.first_mismatch.node, again.first_mismatch.error) == (first.node, first.error)
 
 

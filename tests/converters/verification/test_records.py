@@ -30,7 +30,7 @@ def test_the_reproducer_of_a_node_judged_by_a_record_brings_the_record_along(che
     twice(factor=3.0, oracle=False)
     folder = record(tmp_path, input=VALUES["x"], output=VALUES["x"] * 2)
     first = check(parse(f"{X} {{ y = acme.Twice(x) }}"), inputs=folder, reproducer=tmp_path / "bad").first_mismatch
-    again = verify(first.reproducer, convert(first.reproducer), inputs=first.reproducer_inputs, runtime=runtime)
+    again = verify(first.reproducer, convert(first.reproducer), inputs=first.reproducer_inputs, _runtime=runtime)
     assert (again.status, again.oracle, again.first_mismatch.error) == ("failed", "recorded", first.error)
 
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from converters.verification.conclusion import TRIVIAL
+from converters.verification.conclusion import NOISY, TRIVIAL
 from onnx_plugin import reference
 from tests.converters.verification.networks import decoder, encoder, quantized, with_weights
 from tests.converters.verification.planting import GELU, TWICE, X, plant, twice
@@ -65,6 +65,15 @@ def test_a_classifier_that_gives_all_noise_one_label_passes_by_its_nodes(check):
         "(float[n, 8] x) => (int64[n, 1] y) { g = com.microsoft.Gelu(x)  s = Add(g, b)  y = ArgMax<axis = 1>(s) }"
     )
     assert check(with_weights(model, b=np.float32(1000) * np.eye(8, dtype=np.float32)[3])).status == "passed"
+
+
+def test_an_oracle_that_disagrees_with_itself_proves_nothing(check):
+    rng = np.random.default_rng(0)
+    plant("Shaky", lambda op, x: x * 2, "acme")
+    reference(source="Shaky", domain="acme")(lambda x: x * rng.uniform(1, 3, x.shape).astype(x.dtype))
+    found = check(parse(TWICE.replace("Twice", "Shaky")))
+    assert found.status == "unverified"
+    assert found.reasons[0].endswith(NOISY)
 
 
 def test_a_random_node_cannot_be_compared(check):

@@ -26,10 +26,10 @@ def convert_and_verify(source, inputs, output, runtime):
     allowed = 1.1 * source.stat().st_size + 16 * 1024 * sum(result.report.converted.values())
     assert output.stat().st_size <= allowed, source
     with np.load(inputs) as arrays:
-        given = verify(source, output, conversion=result, inputs=dict(arrays), runtime=runtime)
+        given = verify(source, output, conversion=result, inputs=dict(arrays), _runtime=runtime)
     assert given.status != "failed", (source, given.summary())
     assert all(node.oracle == "onnxruntime" for node in given.nodes), (source, given.summary())
-    generated = verify(source, output, conversion=result, runtime=runtime)
+    generated = verify(source, output, conversion=result, _runtime=runtime)
     assert generated.status != "failed", (source, generated.summary())
     return generated.status
 
@@ -47,7 +47,7 @@ def test_the_corpus(corpus, tmp_path):
                 result = convert(source)
             except ConversionError:
                 continue
-            verification = verify(source, result, runtime=runtime)
+            verification = verify(source, result, _runtime=runtime)
             assert verification.status != "failed", (source, verification.summary())
     unverified = [name for name, status in statuses.items() if status != "passed"]
     assert len(statuses) > 190

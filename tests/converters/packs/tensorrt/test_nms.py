@@ -3,9 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from converters import convert
+from converters import convert, verify
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
-from converters.verification import verify
 from tests.converters.packs.vendor_nodes import (
     Nodes,
     check_exactly,

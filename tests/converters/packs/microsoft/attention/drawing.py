@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from converters import convert, verify
 from converters.testing.checks import shared_runtime
 from converters.testing.strategies import tensors
-from converters.verification.conclusion import TRIVIAL
+from converters.verification.conclusion import UNTELLING
 from tests.converters.packs.microsoft.drawing import NEWEST, OLDEST
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -33,18 +33,18 @@ def check_without_ranks(case, *slots):
     for each in model.graph.input:
         if int(each.name[1:]) in slots:
             each.type.tensor_type.ClearField("shape")
-    _check_verified(verify(model, convert(model), inputs=case.feeds, runtime=shared_runtime()))
+    _check_verified(verify(model, convert(model), inputs=case.feeds, _runtime=shared_runtime()))
 
 
 def check_generated_inputs(case):
     """The pack's hints alone must lead to inputs that the op accepts."""
     model = case.model()
-    _check_verified(verify(model, convert(model), runtime=shared_runtime()))
+    _check_verified(verify(model, convert(model), _runtime=shared_runtime()))
 
 
 def _check_verified(verification):
     assert verification.first_mismatch is None
-    assert all(reason.endswith(TRIVIAL) for reason in verification.reasons)
+    assert all(reason.endswith(UNTELLING) for reason in verification.reasons)
 
 
 def int32(*values):
