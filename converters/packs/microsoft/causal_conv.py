@@ -18,7 +18,10 @@ def _activate(op: Builder, x: Value, activation: str) -> Value:
 def _depthwise(op: Builder, x: Value, weight: Value, bias: Value | None, length: int | Value, dilation: int) -> Value:
     channels = next((size for size in (weight.dim(0), x.dim(1)) if isinstance(size, int)), None)
     if channels is not None:
-        return op.Conv(x, weight, bias, group=channels, dilations=[dilation])
+        if isinstance(length, int) and length > 0:
+            return op.Conv(x, weight, bias, group=channels, dilations=[dilation])
+        # A call may bring no tokens, and Conv refuses an input with no window. So it gets a spare one.
+        return op.Slice(op.Conv(x, weight, bias, group=channels, dilations=[dilation], pads=[0, 1]), [0], [-1], [2])
     # Conv's group count is an attribute, so it cannot serve an unknown number of channels.
     taps = windows(op, widen(x), 2, op.Range(0, length, 1), op.Range(0, weight.dim(2), 1) * dilation)
     y = op.ReduceSum(taps * widen(weight), axes=[3], keepdims=0)
@@ -26,6 +29,7 @@ def _depthwise(op: Builder, x: Value, weight: Value, bias: Value | None, length:
 
 
 def _channels_first(op: Builder, x: Value, channels: int | Value) -> Value:
+    """[batch, length, ...] as [batch, channels, length]: the channels may be spread over several axes."""
     return op.Transpose(op.Reshape(x, [0, 0, channels]), perm=[0, 2, 1])
 
 

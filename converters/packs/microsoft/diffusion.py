@@ -35,11 +35,14 @@ def group_norm(
     channels = gamma.dim(0)
     if groups < 1 or (isinstance(channels, int) and channels % groups):
         raise Decline(f"its channels cannot be split into {groups} equal groups")
+    if x.shape is not None and x.rank < 3:
+        raise Decline(f"its input has {x.rank} axes, and an image needs a batch, channels and at least one more")
     split = [groups, channels // groups]
+    middle = x.dim(2) if x.shape is not None and x.rank == 4 else -1  # Reshape cannot infer it for an empty batch.
     if channels_last:
-        grouped, axes, per_channel = op.Reshape(widen(x), [0, 0, -1, *split]), [1, 2, 4], split
+        grouped, axes, per_channel = op.Reshape(widen(x), [0, 0, middle, *split]), [1, 2, 4], split
     else:
-        grouped, axes, per_channel = op.Reshape(widen(x), [0, *split, -1, x.dim(-1)]), [4, 3, 2], [*split, 1, 1]
+        grouped, axes, per_channel = op.Reshape(widen(x), [0, *split, middle, x.dim(-1)]), [4, 3, 2], [*split, 1, 1]
     centred = grouped - _mean(op, grouped, axes)
     gain = op.Reshape(widen(gamma), per_channel) / op.Sqrt(_mean(op, centred * centred, axes) + epsilon)
     y = centred * gain + op.Reshape(widen(beta), per_channel)

@@ -1,4 +1,4 @@
-"""Gates, stream mixers and routers of recent language models. All of them compute in float32."""
+"""Gates, stream mixers and routers of recent language models. Their sums and norms are in float32."""
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def gated_rms_norm(
     if activation not in ("silu", "swish", "sigmoid"):
         raise Decline(f"activation {activation!r} is not silu, swish or sigmoid")
     scale, gate = op.Reshape(widen(scale), [-1]), widen(gate)
-    heads = _split_last_axis(op, widen(x), x.dim(-1) // scale.dim(0))
+    heads = op.Reshape(widen(x), [op.dims(x, 0, -1), x.dim(-1) // scale.dim(0), scale.dim(0)])
     normalized = op.Reshape(op.RMSNormalization(heads, scale, axis=-1, epsilon=epsilon), op.Shape(x))
     return (normalized * (op.Sigmoid(gate) if activation == "sigmoid" else gate * op.Sigmoid(gate))).to(x.dtype)
 

@@ -20,10 +20,12 @@ from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 _SCALED_BIAS = "a bias together with scales that are not per tensor or per output column"
 
 
-def dynamic_product(op: Builder, a: Value, b: Value, b_scale: Value, b_zero: Value | None) -> Value:
-    """a @ b, with `a` quantized to uint8 over its own range first."""
+def dynamic_product(
+    op: Builder, a: Value, b: Value, b_scale: Value, b_zero: Value | None, bias: Value | None = None
+) -> Value:
+    """a @ b + bias, with `a` quantized to uint8 over its own range first."""
     codes, a_scale, a_zero = op.DynamicQuantizeLinear(a, outputs=3)
-    return op.MatMulInteger(codes, b, a_zero, b_zero).to(np.float32) * (a_scale * b_scale)
+    return _rescale(op, op.MatMulInteger(codes, b, a_zero, b_zero), a_scale * b_scale, bias)
 
 
 @decomposition(source="DynamicQuantizeMatMul", domain=ANY_DOMAIN, declines=_SCALED_BIAS)
@@ -32,7 +34,7 @@ def dynamic_quantize_matmul(
 ) -> Value:
     """MatMul with 8-bit weights, which quantizes its float input as it runs."""
     _check_scales(a, b, None, b_scale, bias)
-    return _add_bias(op, dynamic_product(op, a, b, _per_tensor(op, b_scale), b_zero), bias)
+    return dynamic_product(op, a, b, _per_tensor(op, b_scale), b_zero, bias)
 
 
 @decomposition(source="MatMulIntegerToFloat", domain=ANY_DOMAIN, declines=_SCALED_BIAS)
@@ -52,12 +54,12 @@ def matmul_integer_to_float(
     if _is_many(a_zero) or (is_vector and b.shape and _differ(a_scale.dim(0), b.dim(-1))):
         # The schema allows a scale and zero point for each column of A, which no integer sum can take, nor the kernel.
         return _add_bias(op, _floats(a, a_scale, a_zero) @ _floats(b, b_scale, b_zero), bias).to(a_scale.dtype)
-    if is_single(b_scale):
-        a_scale, b_scale = (b_scale, a_scale) if _is_many(a_scale) else (a_scale, b_scale)
+    if is_single(b_scale) and _is_many(a_scale):
+        a_scale, b_scale = b_scale, a_scale
     _check_scales(a, b, a_scale, b_scale, bias)
-    product = op.MatMulInteger(a, b, None if a_zero is None else scalar(op, a_zero), b_zero).to(np.float32)
+    product = op.MatMulInteger(a, b, None if a_zero is None else scalar(op, a_zero), b_zero)
     scale = _per_tensor(op, widen(a_scale)) * _per_tensor(op, widen(b_scale))
-    return _add_bias(op, product * scale, bias).to(a_scale.dtype)
+    return _rescale(op, product, scale, bias).to(a_scale.dtype)
 
 
 @decomposition(source="QGemm", domain=ANY_DOMAIN, declines="an output zero point without a scale")
@@ -104,6 +106,13 @@ def _per_tensor(op: Builder, scale: Value) -> Value:
     return scalar(op, scale) if is_single(scale) else scale
 
 
+def _rescale(op: Builder, product: Value, scale: Value, bias: Value | None) -> Value:
+    """An integer product as floats. It keeps its shape, though a vector operand leaves it fewer axes than the scale."""
+    y = _add_bias(op, product.to(np.float32) * scale, bias)
+    has_same_rank = y.shape is not None and product.shape is not None and y.rank == product.rank
+    return y if has_same_rank else op.Reshape(y, op.Shape(product))
+
+
 def _add_bias(op: Builder, y: Value, bias: Value | None) -> Value:
     if bias is None:
         return y
@@ -130,7 +139,9 @@ def _check_scales(a: Value, b: Value, a_scale: Value | None, b_scale: Value, bia
         is_per_column = b_scale.rank == len(sizes) and not any(map(_differ, b_scale.shape, sizes))
     if bias is not None and (_is_many(a_scale) or not is_per_column):
         raise Decline("onnxruntime's CPU kernel applies scales of this shape to the bias too; add the bias separately")
-    if a.shape is not None and b.shape is not None:
+    # Scales for several matrices would be spread wrongly over a vector A, so they need its rank to be known.
+    is_batched = b_scale.shape is not None and b_scale.rank > 2
+    if b.shape is not None and (a.shape is not None or is_batched):
         rank = max(a.rank, b.rank, 2) - (a.rank == 1) - (b.rank == 1)
         if any(each is not None and _is_many(each) and each.rank > rank for each in (a_scale, b_scale)):
             raise Decline("a scale has more axes than the product; give both operands at least two axes")

@@ -61,9 +61,11 @@ def _vanishing_softplus(outputs: list[np.ndarray], *, alpha: float) -> Tolerance
     return Tolerance("onnxruntime rounds 1 + exp(x) before its logarithm", atol=abs(alpha) * 2e-7)
 
 
-@decomposition(source="ImageScaler", domain="ai.onnx")
+@decomposition(source="ImageScaler", domain="ai.onnx", declines="an input that is not 4-D")
 def image_scaler(op: Builder, x: Value, *, scale: float = 1.0, bias: Sequence[float] = ()) -> Value:
     """An image times a number, plus a bias per channel."""
+    if x.shape is not None and x.rank != 4:
+        raise Decline(f"its input has {x.rank} axes, and onnxruntime's kernel reads only [N, C, H, W]")
     y = widen(x) * scale
     if bias:
         y = y + op.constant(np.reshape(bias, (-1, 1, 1)), y.dtype)
@@ -86,8 +88,14 @@ def mean_variance_normalization(
 ) -> Value:
     """MeanVarianceNormalization before opset 9."""
     # The kernel pools the statistics over the batch, and unlike the standard op it adds no epsilon.
-    axes = [axis for axis in ([0, 1, 2, 3] if across_channels else [0, 2, 3]) if x.shape is None or axis < x.rank]
-    centred = widen(x) - op.ReduceMean(widen(x), axes=axes)
-    if normalize_variance:
-        centred = centred / op.Sqrt(op.ReduceMean(centred * centred, axes=axes))
-    return centred.to(x.dtype)
+    # It takes a flag as set only if it is 1.
+    axes = [0, 1, 2, 3] if across_channels == 1 else [0, 2, 3]
+    values = widen(x)
+    if x.shape is None:  # Two more axes of size 1 make sure that those exist.
+        values = op.Unsqueeze(values, axes=[-2, -1])
+    else:
+        axes = [axis for axis in axes if axis < x.rank]
+    y = values - op.ReduceMean(values, axes=axes)
+    if normalize_variance == 1:
+        y = y / op.Sqrt(op.ReduceMean(y * y, axes=axes))
+    return (op.Squeeze(y, axes=[-2, -1]) if x.shape is None else y).to(x.dtype)

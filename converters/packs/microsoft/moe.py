@@ -13,6 +13,7 @@ import numpy as np
 from converters.packs.microsoft import ANY_DOMAIN
 from converters.packs.microsoft.packed_weights import round_activations
 from converters.packs.microsoft.ranks import with_rank
+from converters.packs.microsoft.windows import windows
 from converters.packs.steps import END, widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
@@ -24,6 +25,7 @@ class Experts:
     """The attributes that MoE and QMoE share."""
 
     k: int
+    normalize: bool
     activation_type: str
     activation_alpha: float
     activation_beta: float
@@ -33,6 +35,7 @@ class Experts:
 def read_experts(
     *fc3: Value | None,
     k: int = 1,
+    normalize_routing_weights: int = 0,
     activation_type: str = "relu",
     activation_alpha: float = 1.0,
     activation_beta: float = 0.0,
@@ -55,7 +58,8 @@ def read_experts(
     ):
         if is_present:
             raise Decline(f"onnxruntime has no CPU kernel for {form}; export the model for the CPU")
-    return Experts(k, activation_type, activation_alpha, activation_beta, swiglu_limit)
+    normalize = normalize_routing_weights == 1  # To the kernels, any other number is 0.
+    return Experts(k, normalize, activation_type, activation_alpha, activation_beta, swiglu_limit)
 
 
 @decomposition(source="MoE", domain=ANY_DOMAIN, declines=GPU_FORMS)
@@ -69,8 +73,6 @@ def moe(
     fc2_bias: Value | None = None,
     fc3: Value | None = None,
     fc3_bias: Value | None = None,
-    *,
-    normalize_routing_weights: int = 0,
     **attrs: Any,
 ) -> Value:
     """A mixture of two-layer experts, of which a router picks `k` for each token."""
@@ -78,13 +80,13 @@ def moe(
         attrs.pop("swiglu_fusion", None)
     experts = read_experts(fc3, fc3_bias, **attrs)
     logits = widen(router)
-    mix = choose(op, logits, op.Softmax(logits, axis=-1), experts.k, normalize_routing_weights, last_wins=True)
+    mix = choose(op, logits, op.Softmax(logits, axis=-1), experts.k, experts.normalize, last_wins=True)
     # Older files state the shapes transposed, over the same bytes.
     fc1, fc2 = op.Reshape(widen(fc1), [0, -1, x.dim(-1)]), op.Reshape(widen(fc2), [0, x.dim(-1), -1])
     return run_experts(op, experts, x, mix, fc1, fc1_bias, fc2, fc2_bias)
 
 
-def choose(op: Builder, logits: Value, weights: Value, k: int, normalize: int, last_wins: bool) -> Value:
+def choose(op: Builder, logits: Value, weights: Value, k: int, normalize: bool, last_wins: bool) -> Value:
     """`weights` at each token's `k` largest logits, and 0 elsewhere. `last_wins` settles ties, common in float16."""
     if last_wins:
         _, mirrored = op.TopK(op.Slice(logits, [-1], [-END], axes=[1], steps=[-1]), [k], axis=1, outputs=2)
@@ -109,6 +111,8 @@ def run_experts(
     b2: Value | None,
     int8_block: int = 0,
 ) -> Value:
+    """The experts' results, weighted by `mix`. With `int8_block`, activations are rounded in blocks of that size."""
+
     # Tokens are columns, [experts, features, tokens], so that the large tensors need no transpose.
     def project(weights: Value, columns: Value, bias: Value | None) -> Value:
         if int8_block > 0 and isinstance(width := weights.dim(2), int) and width % int8_block == 0:
@@ -120,7 +124,17 @@ def run_experts(
     tokens = op.Transpose(with_rank(op, op.Flatten(widen(x), axis=-1), 2), perm=[1, 0])
     each = project(w2, _activate(op, experts, project(w1, tokens, b1)), b2)
     y = op.ReduceSum(each * op.Unsqueeze(op.Transpose(mix, perm=[1, 0]), axes=[1]), axes=[0], keepdims=0)
-    return op.Reshape(op.Transpose(y, perm=[1, 0]), op.dims(x), allowzero=1 if op.opset >= 14 else None).to(x.dtype)
+    return _unflatten(op, op.Transpose(y, perm=[1, 0]), x).to(x.dtype)
+
+
+def _unflatten(op: Builder, rows: Value, x: Value) -> Value:
+    """A row per token, in the shape of `x`, which may have no tokens."""
+    if op.opset >= 14:
+        return op.Reshape(rows, op.dims(x), allowzero=1)
+    if x.shape is not None and x.rank == 3 and not isinstance(x.shape[1], int):
+        # To the older Reshape, a length of 0 would mean "as in `rows`".
+        return windows(op, rows, 0, op.Range(0, x.dim(0), 1) * x.dim(1), op.Range(0, x.dim(1), 1))
+    return op.Reshape(rows, op.dims(x))
 
 
 def _activate(op: Builder, experts: Experts, h: Value) -> Value:

@@ -16,7 +16,7 @@ from converters.packs.microsoft.quantizing import (
     zero_point,
 )
 from converters.packs.microsoft.ranks import ones_for
-from converters.packs.microsoft.windows import to_channels_first, to_channels_last
+from converters.packs.microsoft.windows import read_auto_pad, to_channels_first, to_channels_last
 from converters.packs.steps import scalar
 from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
 
@@ -143,6 +143,7 @@ def qlinear_conv(
     """The standard QLinearConv, also with the channels last."""
     if channels_last:
         x = to_channels_first(op, x, w.rank - 2)
+    auto_pad = read_auto_pad(auto_pad)
     window = {"kernel_shape": kernel_shape, "strides": strides, "dilations": dilations, "pads": pads}
     given = {name: value for name, value in window.items() if value}
     y = op.QLinearConv(
@@ -159,13 +160,12 @@ def _padding(
     The kernel counts the overhang of a last window as padding, which the standard op does not; and below opset 22
     ONNX infers other sizes for `ceil_mode` than onnxruntime computes.
     """
-    if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
+    auto_pad = read_auto_pad(auto_pad)
+    if auto_pad.startswith("SAME"):
         return {"auto_pad": auto_pad}
-    if auto_pad not in ("", "NOTSET", "VALID"):
-        raise Decline(f"auto_pad is {auto_pad!r}, and must be NOTSET, VALID, SAME_UPPER or SAME_LOWER")
     pads = pads if pads and auto_pad != "VALID" else [0] * 2 * len(spans)
     begins, ends = pads[: len(spans)], pads[len(spans) :]
-    if ceil_mode:
+    if ceil_mode == 1:  # To the kernel, any other number is 0.
         # Room for one more window, but not for one that starts past the image.
         ends = [min(end + stride - 1, span - 1) for end, stride, span in zip(ends, strides, spans, strict=True)]
     return {"pads": [*begins, *ends]}

@@ -51,7 +51,6 @@ def qmoe(
     fc1_global_scale: Value | None = None,
     fc2_global_scale: Value | None = None,
     *activation_scales: Value | None,
-    normalize_routing_weights: int = 0,
     quant_type: str = "int",
     expert_weight_bits: int = 4,
     fc1_expert_weight_bits: int | None = None,
@@ -73,17 +72,17 @@ def qmoe(
     w1 = storage.read(op, fc1, fc1_scales, fc1_zeros, fc1_global_scale)
     w2 = storage.read(op, fc2, fc2_scales, fc2_zeros, fc2_global_scale)
 
-    # The attribute counts for router_weights in the ordinary kernel, which always normalizes its own softmax.
+    # normalize_routing_weights counts for router_weights in the ordinary kernel, which always normalizes its softmax.
     # In the kernel for the layouts that CUDA shares, it counts for the softmax alone.
     logits = widen(router)
     if router_weights is None:
-        weights, normalize = op.Softmax(logits, axis=-1), normalize_routing_weights or not storage.is_shared
+        weights, normalize = op.Softmax(logits, axis=-1), experts.normalize or not storage.is_cuda_layout
     else:
-        weights, normalize = widen(router_weights), normalize_routing_weights and not storage.is_shared
-    mix = choose(op, logits, weights, experts.k, normalize, last_wins=not storage.is_shared)
+        weights, normalize = widen(router_weights), experts.normalize and not storage.is_cuda_layout
+    mix = choose(op, logits, weights, experts.k, normalize, last_wins=not storage.is_cuda_layout)
     parts = (fc1, fc1_scales, fc1_zeros, fc2, fc2_scales, fc2_zeros)
     is_fixed = all(each is None or each.is_constant for each in parts)
-    has_int8_kernel = is_fixed and block_size <= 256 and not storage.is_shared
+    has_int8_kernel = is_fixed and block_size <= 256 and not storage.is_cuda_layout
     is_int8 = has_int8_kernel and (storage.bits == 8 or (storage.bits == 4 and accuracy_level == 4))
     return run_experts(op, experts, x, mix, w1, fc1_bias, w2, fc2_bias, int8_block=block_size if is_int8 else 0)
 
@@ -98,14 +97,16 @@ class _Storage:
     prepacked: int
 
     @property
-    def is_shared(self) -> bool:
+    def is_cuda_layout(self) -> bool:
         """Whether the layout is one that the CPU shares with CUDA. Those have a kernel of their own."""
         return self.bits == 3 or self.prepacked == 1
 
     def check(self) -> None:
         if self.quant_type == "int":
             is_known = (
-                (self.bits, self.prepacked) in {(2, 1), (3, 0), (4, 1)} if self.is_shared else self.bits in (2, 4, 8)
+                (self.bits, self.prepacked) in {(2, 1), (3, 0), (4, 1)}
+                if self.is_cuda_layout
+                else self.bits in (2, 4, 8)
             )
         else:
             is_known = self.quant_type in _FP4_BLOCKS and (self.bits, self.prepacked) == (4, 1)
@@ -119,12 +120,12 @@ class _Storage:
         """One projection as float32 [experts, outputs, inputs]."""
         if scales is None:
             raise Decline("a projection has no scales")
-        if (zeros is not None and self.is_shared) or (gain is not None and self.quant_type == "int"):
+        if (zeros is not None and self.is_cuda_layout) or (gain is not None and self.quant_type == "int"):
             raise Decline("onnxruntime's CPU kernel takes no zero points or global scales with weights of this layout")
         stated, (count, outputs, *per_row) = _static_shape(packed), _static_shape(scales)
         rows = count * outputs
         width = math.prod(stated) * 8 // self.bits // rows
-        if stated[1] != outputs and self.bits < 8 and not self.is_shared:
+        if stated[1] != outputs and self.bits < 8 and not self.is_cuda_layout:
             raise Decline("onnxruntime's CPU kernel misreads packed weights whose shape is [experts, inputs, outputs]")
         block_size = self.block_size if per_row and self.block_size > 0 else width
         if per_row not in ([], [ceil_div(width, block_size)]):
@@ -170,23 +171,36 @@ _qmoe = hints(source="QMoE", domain=ANY_DOMAIN)
 
 @_qmoe.inputs
 def _qmoe_inputs(
-    rng: np.random.Generator, x: Feed, router: Feed, *feeds: Feed | None, expert_weight_bits: int = 4
+    rng: np.random.Generator,
+    x: Feed,
+    router: Feed,
+    fc1: Feed,
+    fc1_scales: Feed | None,
+    fc1_bias: Feed | None,
+    fc2: Feed,
+    fc2_scales: Feed | None,
+    fc2_bias: Feed | None,
+    fc3: Feed | None,
+    fc3_scales: Feed | None,
+    fc3_bias: Feed | None,
+    fc1_zeros: Feed | None,
+    fc2_zeros: Feed | None,
+    fc3_zeros: Feed | None,
+    router_weights: Feed | None,
+    *global_scales: Feed | None,
+    expert_weight_bits: int = 4,
 ) -> None:
-    for slot, feed in enumerate(feeds, start=2):
-        if feed is None:
-            continue
-        if slot == 2:
-            fit_router(x, router, feed)
-        if feed.dtype == np.uint8:
-            feed.between(0, 255)
-        elif slot in (3, 6):  # Block scales.
-            feed.between(0.2 / 2**expert_weight_bits, 0.6 / 2**expert_weight_bits)
-        elif slot == 14:  # Router weights, which pair with the logits.
-            feed.between(0.1, 1)
-            if router.shape:
-                feed.resize(*router.shape)
-        elif slot > 14:  # Global scales.
-            feed.between(0.5, 1.5)
+    fit_router(x, router, fc1)
+    for codes in filter(None, (fc1, fc2, fc1_zeros, fc2_zeros)):
+        codes.between(0, 255)
+    for scales in filter(None, (fc1_scales, fc2_scales)):
+        scales.between(0.2 / 2**expert_weight_bits, 0.6 / 2**expert_weight_bits)
+    for gain in filter(None, global_scales):
+        gain.between(0.5, 1.5)
+    if router_weights is not None:
+        router_weights.between(0.1, 1)
+        if router.shape:
+            router_weights.resize(*router.shape)
 
 
 @_qmoe.tolerance
@@ -201,7 +215,7 @@ def _coarse_arithmetic(
 ) -> Tolerance | None:
     # Each of the two products is off by up to one rounding of its operands, relative to its largest value; and
     # SwiGLU, which multiplies two results of the first, doubles that. Four roundings bound the whole.
-    if _Storage(quant_type, expert_weight_bits, block_size, weights_prepacked).is_shared:
+    if _Storage(quant_type, expert_weight_bits, block_size, weights_prepacked).is_cuda_layout:
         if outputs[0].dtype == np.float16:
             return Tolerance("onnxruntime rounds weights and activations to float16", rtol=4 * 2**-11)
         if outputs[0].dtype != np.float32 or quant_type in _FP4_BLOCKS:

@@ -74,6 +74,7 @@ def dynamic_quantize_lstm(
         cell = partial(_cell, op, functions[3 * index : 3 * index + 3], peeks, clip, input_forget)
 
         def step(fed: Value, h: Value, c: Value, gates: Value, active: Value | None = None) -> list[Value]:
+            """`fed` is the state as the next product sees it, and `h` the last one of each sequence."""
             new_h, new_c = cell(gates + with_rank(op, recur(fed), 2), c)
             if active is None:
                 return [new_h, new_h, new_c, new_h]
@@ -156,8 +157,9 @@ _lstm = hints(source="DynamicQuantizeLSTM", domain=ANY_DOMAIN)
 
 @_lstm.tolerance
 def _one_step_of_state(outputs: list[NDArray[Any] | None], *inputs: Any) -> Tolerance:
-    r, scale, zero = inputs[2], *(each.reshape(len(each), 1, -1) for each in inputs[10:12])
-    known = [each.reshape(-1, *each.shape[-3:]) for each in (*outputs[:2], inputs[5]) if each is not None and each.size]
+    _, _, r, _, _, initial_h, _, _, _, _, scale, zero = inputs
+    scale, zero = scale.reshape(len(r), 1, -1), zero.reshape(len(r), 1, -1)
+    known = [each.reshape(-1, *each.shape[-3:]) for each in (*outputs[:2], initial_h) if each is not None and each.size]
     states = np.nan_to_num(np.concatenate(known)) if known else np.ones((1, len(r), 1, r.shape[1]))
     # A state that lies near a tie rounds either way, and the kernel picks its range for each thread's share of the
     # batch. If every element is a step off, in no common direction, a gate moves by the step times its weights' norm.

@@ -30,9 +30,9 @@ def is_single(x: Value) -> bool:
 
 def number(op: Builder, x: Value | None) -> Any:
     """A scale or zero point as float32: a numpy scalar if it is fixed, so that arithmetic on it leaves no nodes."""
-    if x is None or x.constant is not None:
-        return np.float32(0 if x is None or x.constant is None else x.constant.item())
-    return scalar(op, x).to(np.float32)
+    if x is None:
+        return np.float32(0)
+    return scalar(op, x).to(np.float32) if x.constant is None else np.float32(x.constant.item())
 
 
 def runs_natively(op: Builder, since: int = 13) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN, MICROSOFT
+from converters.packs.microsoft.windows import read_auto_pad
 from converters.packs.sampling import ask_for_grid
 from converters.packs.steps import widen
 from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
@@ -88,8 +89,9 @@ def conv_transpose_with_dynamic_pads(
     **geometry: object,
 ) -> Value:
     """ConvTranspose with its pads as an input."""
+    auto_pad = read_auto_pad(auto_pad)
     # The kernel lets the SAME modes override the pads, and the pads override VALID.
-    if pads is None or auto_pad not in ("NOTSET", "VALID"):
+    if pads is None or auto_pad.startswith("SAME"):
         return op.ConvTranspose(x, weight, bias, auto_pad=auto_pad, **geometry)
     if pads.constant is not None:
         return op.ConvTranspose(x, weight, bias, pads=pads.constant.tolist(), **geometry)
@@ -119,7 +121,7 @@ def max_pool_with_mask(
             "the mask's first two sizes must be a fixed 1 x 1: for other masks onnxruntime's kernel reads "
             "the wrong channel's mask"
         )
-    spatial = len(kernel_shape)
+    spatial, auto_pad = len(kernel_shape), read_auto_pad(auto_pad)
     masked = op.Equal(mask, 0)
     if spatial > 1:  # In 2-D and 3-D the kernel never masks an image's first element.
         place = op.Reshape(op.Range(0, op.Size(mask), 1), op.Shape(mask))

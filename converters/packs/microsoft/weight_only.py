@@ -64,28 +64,10 @@ def matmul_nbits(
     if g_idx is not None and zero_points is not None and zero_points.dtype == np.uint8:
         raise Decline("with g_idx, onnxruntime's CPU kernel ignores packed zero points; store them as floats")
 
-    blocks = ceil_div(K, block_size)
-    width = blocks * block_size
-    if b.shape is not None and 0 in b.shape:
+    if b.shape is not None and 0 in b.shape:  # An empty B stands for a matrix of zeros.
         y = op.Expand(op.constant(0, np.float32), [op.dims(a, 0, -1), N])
     else:
-        if b.shape is None or not all(isinstance(size, int) for size in b.shape):
-            # B may arrive empty, with or without its parameters, which stands for a matrix of zeros.
-            scales = _fill_up(op, widen(scales), N * blocks) * (op.Size(b) > 0).to(np.float32)
-            b = _fill_up(op, b, N * width * bits // 8)
-            if zero_points is not None and zero_points.dtype == np.uint8:
-                zero_points = _fill_up(op, zero_points, N * ceil_div(blocks * bits, 8))
-            elif zero_points is not None:
-                zero_points = _fill_up(op, widen(zero_points), N * blocks)
-            g_idx = None if g_idx is None else _fill_up(op, g_idx, K)
-        if g_idx is None:
-            weights = dequantize_blocks(
-                op, b, scales, zero_points, bits=bits, rows=N, width=width, block_size=block_size
-            )
-        else:
-            codes = keep_first(op, op.Reshape(unpack(op, b, bits), [N, width]), K)
-            codes, offsets = (codes - 8, None) if zero_points is None else (codes, widen(zero_points))
-            weights = scale_groups(op, codes, widen(scales), offsets, keep_first(op, g_idx, K), N)
+        weights = _nbits_weights(op, b, scales, zero_points, g_idx, K=K, N=N, block_size=block_size, bits=bits)
         x = widen(a)
         # Levels 1 to 3 run in float32 on a CPU. So does level 4 in the forms that the int8 kernels do not take.
         has_int8_kernel = g_idx is None and (zero_points is None or zero_points.dtype == np.uint8)
@@ -96,8 +78,40 @@ def matmul_nbits(
                     "are not fixed; make those initializers, or set accuracy_level to 0"
                 )
             x = round_activations(op, x, K, min(block_size, 256))
-        y = x @ op.Transpose(keep_first(op, weights, K), perm=[1, 0])
+        y = x @ op.Transpose(weights, perm=[1, 0])
     return (y if bias is None else y + widen(bias)).to(a.dtype)
+
+
+def _nbits_weights(
+    op: Builder,
+    b: Value,
+    scales: Value,
+    zero_points: Value | None,
+    g_idx: Value | None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int,
+) -> Value:
+    """B as float32 [N, K]."""
+    blocks = ceil_div(K, block_size)
+    width = blocks * block_size
+    if b.shape is None or not all(isinstance(size, int) for size in b.shape):
+        # B may arrive empty, with or without its parameters.
+        scales = _fill_up(op, widen(scales), N * blocks) * (op.Size(b) > 0).to(np.float32)
+        b = _fill_up(op, b, N * width * bits // 8)
+        if zero_points is not None and zero_points.dtype == np.uint8:
+            zero_points = _fill_up(op, zero_points, N * ceil_div(blocks * bits, 8))
+        elif zero_points is not None:
+            zero_points = _fill_up(op, widen(zero_points), N * blocks)
+        g_idx = None if g_idx is None else _fill_up(op, g_idx, K)
+    if g_idx is None:
+        padded = dequantize_blocks(op, b, scales, zero_points, bits=bits, rows=N, width=width, block_size=block_size)
+        return keep_first(op, padded, K)
+    codes = keep_first(op, op.Reshape(unpack(op, b, bits), [N, width]), K)
+    codes, offsets = (codes - 8, None) if zero_points is None else (codes, widen(zero_points))
+    return scale_groups(op, codes, widen(scales), offsets, keep_first(op, g_idx, K), N)
 
 
 @decomposition(source="MatMulBnb4", domain=ANY_DOMAIN, declines="`transB=0`")

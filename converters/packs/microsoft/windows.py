@@ -1,6 +1,13 @@
 """Steps for ops that slide a window: over tokens, or over an image with its channels last."""
 
-from onnx_plugin import Builder, Value
+from onnx_plugin import Builder, Decline, Value
+
+
+def read_auto_pad(auto_pad: str) -> str:
+    """onnxruntime takes an empty string for NOTSET."""
+    if auto_pad not in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        raise Decline(f"auto_pad is {auto_pad!r}, and must be NOTSET, VALID, SAME_UPPER or SAME_LOWER")
+    return auto_pad or "NOTSET"
 
 
 def windows(op: Builder, x: Value, axis: int, starts: Value, offsets: Value) -> Value:

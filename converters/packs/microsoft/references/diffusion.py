@@ -52,7 +52,7 @@ def bias_split_gelu(x: Array, bias: Array) -> Array:
 
 @reference(source="BiasAdd", domain=ANY_DOMAIN)
 def bias_add(x: Array, bias: Array, skip: Array) -> Array:
-    return (precise(x) + precise(bias) + precise(skip)).astype(x.dtype)
+    return np.asarray(precise(x) + precise(bias) + precise(skip), x.dtype)
 
 
 @reference(source="NhwcConv", domain=ANY_DOMAIN)
@@ -72,7 +72,7 @@ def nhwc_conv(
     size, kernel = np.array(x.shape[1:-1]), weight.shape[1:-1]
     stride, dilation = np.array(strides or [1] * spatial), np.array(dilations or [1] * spatial)
     span = (np.array(kernel) - 1) * dilation + 1
-    before, after = np.reshape(pads if pads and auto_pad == "NOTSET" else [0] * 2 * spatial, (2, spatial))
+    before, after = np.reshape(pads if pads and auto_pad in ("", "NOTSET") else [0] * 2 * spatial, (2, spatial))
     if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
         missing = np.maximum((-(-size // stride) - 1) * stride + span - size, 0)
         after = -(-missing // 2) if auto_pad == "SAME_UPPER" else missing // 2
