@@ -7,13 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from converters.testing import Weight, check_plugin, shapes, tensors
+from converters.testing import Weight, broadcastable_shapes, check_plugin, shapes, tensors
 
 OLDEST, NEWEST = 13, 28
 
+BYTES = ("uint8", "int8")
+OPERAND_TYPES = (("uint8", "int8"), ("uint8", "uint8"), ("int8", "int8"))
+
 
 class Draw:
-    """Short spellings of the draws that every node strategy makes. `dtype` is that of the node's float tensors."""
+    """Short spellings of the draws that every node strategy makes. `dtype` is that of the node's main tensors."""
 
     def __init__(self, draw, dtype):
         self._draw, self.dtype = draw, dtype
@@ -48,6 +51,24 @@ class Draw:
     def maybe(self, value):
         return value if self.flag() else None
 
+    def holder(self):
+        """Like `either`, with one choice for all the weights of a node."""
+        wrap = self.one(Weight, np.asarray)
+        return lambda array: None if array is None else wrap(array)
+
+    def broadcastable(self, count):
+        return self._draw(broadcastable_shapes(count))
+
+    def scales(self, *shape, dtype=np.float32, low=0.02, high=0.08):
+        return self.tensor(*shape, dtype=dtype, low=low, high=high)
+
+    def grid(self, hold, dtype=None, low=0.02, high=0.08):
+        """A scale and a zero point for a whole tensor. Multiples of one number bring many ties."""
+        dtype = np.dtype(dtype or self.dtype)
+        scale = np.full((), low * self.size(1, 4), np.float32) if self.flag() else self.scales(low=low, high=high)
+        middle = 128 if dtype == np.uint8 else 0
+        return [hold(scale), hold(self.tensor(dtype=dtype, low=middle - 40, high=middle + 40))]
+
     def window(self, spatial):
         """The attributes that convolutions and pools share. Every window fits an input of size 5."""
         auto_pad = self.one(None, None, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -68,26 +89,39 @@ class Draw:
 
 
 class Strategies:
-    """Functions from a `Draw` to a `NodeCase`. `property()` makes the test that checks them all."""
+    """Functions from a `Draw` to a `NodeCase`. `property()` makes the test that checks them all.
 
-    def __init__(self):
+    An opset of None is the lowest that serves. Each row gets `share` of the profile's examples, as there are many.
+    """
+
+    def __init__(self, opsets=(OLDEST, NEWEST), slow_opsets=(), share=1 / 3):
+        self._opsets, self._slow_opsets, self._share = opsets, slow_opsets, share
         self._rows = []
 
-    def add(self, dtypes=("float32", "float16"), opsets=(OLDEST, NEWEST)):
+    def add(self, dtypes=("float32", "float16"), opsets=None, check=check_plugin):
         def register(build):
-            self._rows += [pytest.param(build, dtypes, opset, id=f"{build.__name__}-{opset}") for opset in opsets]
+            for opset in (*(opsets or self._opsets), *self._slow_opsets):
+                marks = [pytest.mark.slow] if opset in self._slow_opsets else []
+                self._rows.append(
+                    pytest.param(build, dtypes, check, opset, id=f"{build.__name__}-{opset}", marks=marks)
+                )
             return build
 
         return register
 
     def property(self):
-        @pytest.mark.parametrize(("build", "dtypes", "opset"), self._rows)
-        @settings(max_examples=settings().max_examples // 3)
+        @pytest.mark.parametrize(("build", "dtypes", "check", "opset"), self._rows)
+        @settings(max_examples=round(settings().max_examples * self._share))
         @given(data=st.data())
-        def test(build, dtypes, opset, data):
+        def test(build, dtypes, check, opset, data):
             case = data.draw(st.composite(lambda draw: build(Draw(draw, draw(st.sampled_from(dtypes)))))())
-            if opset < OLDEST:  # That is the model's opset, which the conversion raises.
-                case = replace(case, version=opset)
-            check_plugin(case, opset=max(opset, OLDEST), dynamic=data.draw(st.booleans(), label="dynamic"))
+            if opset is not None and opset < OLDEST:  # That is the model's opset, which the conversion raises.
+                case, opset = replace(case, version=opset), OLDEST
+            check(case, opset=opset, dynamic=data.draw(st.booleans(), label="dynamic"))
 
         return test
+
+
+def quantized_strategies():
+    """At opset 28 onnxruntime cannot run the standard QuantizeLinear, so 27 takes other paths."""
+    return Strategies(opsets=(None, NEWEST), slow_opsets=(27,), share=3 / 5)

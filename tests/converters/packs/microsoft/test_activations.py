@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from converters import Session, convert
+from converters import convert
 from converters.testing import NodeCase
 from tests.converters.packs.microsoft.drawing import Strategies
+from tests.converters.packs.microsoft.fixed_cases import run_converted
 
 nodes = Strategies()
 
@@ -47,5 +48,5 @@ test_matches_the_oracle = nodes.property()
 )
 def test_gelu_in_the_default_domain_before_opset_20(attrs, expected):
     case = NodeCase("Gelu", [np.float32([-1, 2])], attrs, domain="")
-    np.testing.assert_allclose(Session(convert(case.model(19)).model).run(None, case.feeds)[0], expected, rtol=2e-6)
+    np.testing.assert_allclose(run_converted(case, 19)[0], expected, rtol=2e-6)
     assert not convert(case.model(20)).report.converted

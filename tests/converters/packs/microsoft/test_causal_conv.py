@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from converters.testing import NodeCase, check_declines
+from converters.testing import NodeCase, Weight, check_declines, check_plugin
 from tests.converters.packs.microsoft.drawing import Strategies
+from tests.converters.packs.microsoft.fixed_cases import normal
 
 nodes = Strategies()
 
@@ -42,6 +43,13 @@ def varlen_causal_conv_with_state(d):
 
 
 test_matches_the_oracle = nodes.property()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_a_call_with_no_tokens_hands_its_state_on(kernel, dynamic):
+    inputs = [normal(2, 3, 0), Weight(normal(3, 1, kernel)), None, normal(2, 3, kernel - 1)]
+    check_plugin(NodeCase("CausalConvWithState", inputs, outputs=2), dynamic=dynamic)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import pytest
 
 from converters.testing import NodeCase, check_declines, check_plugin
 from tests.converters.packs.microsoft.drawing import Strategies
+from tests.converters.packs.microsoft.fixed_cases import normal
 
 nodes = Strategies()
 
@@ -61,6 +62,21 @@ def test_group_norm_keeps_its_digits_over_a_large_image(channels_last):
     x = np.random.default_rng(0).normal(1, 1, (1, 256, 256, 4) if channels_last else (1, 4, 256, 256))
     attrs = {"groups": 2, "activation": 0, "channels_last": channels_last}
     check_plugin(NodeCase("GroupNorm", [x.astype(np.float32), CHANNELS, CHANNELS], attrs))
+
+
+@pytest.mark.parametrize("channels_last", [0, 1])
+def test_group_norm_of_an_empty_batch(channels_last):
+    attrs = {"groups": 2, "activation": 1, "channels_last": channels_last}
+    check_plugin(NodeCase("GroupNorm", [IMAGE[:0], CHANNELS, CHANNELS], attrs), dynamic=True)
+
+
+def test_group_norm_declines_a_matrix():
+    case = NodeCase("GroupNorm", [IMAGE[0, 0], CHANNELS, CHANNELS], {"groups": 2, "activation": 0})
+    check_declines(case, match="has 2 axes")
+
+
+def test_an_empty_auto_pad_keeps_the_pads():
+    check_plugin(NodeCase("NhwcConv", [normal(1, 5, 2), normal(3, 2, 2)], {"auto_pad": "", "pads": [1, 1]}))
 
 
 @pytest.mark.parametrize(

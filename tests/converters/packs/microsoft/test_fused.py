@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from converters import convert, verify
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
-from converters.testing.checks import shared_runtime
 from tests.converters.packs.microsoft.drawing import Strategies
+from tests.converters.packs.microsoft.fixed_cases import check_undeclared
 
 nodes = Strategies()
 
@@ -111,6 +110,4 @@ def test_declines_the_transposed_matrix_times_vector_that_the_kernel_gets_wrong(
 @pytest.mark.parametrize(("transpose", "batch"), [(1, 0), (0, 1), (1, 1)])
 def test_an_input_of_unknown_rank_is_transposed_too(transpose, batch):
     case = NodeCase("FusedMatMul", [normal(3, 3, 3, 3)] * 2, {"transB": transpose, "transBatchB": batch})
-    model = case.model()
-    model.graph.input[1].type.tensor_type.ClearField("shape")
-    assert verify(model, convert(model), inputs=case.feeds, runtime=shared_runtime()).status == "passed"
+    check_undeclared(case, x0=())

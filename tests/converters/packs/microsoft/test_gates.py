@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from converters.testing import NodeCase, check_declines
+from converters.testing import NodeCase, check_declines, check_plugin
 from tests.converters.packs.microsoft.drawing import Strategies
 
 nodes = Strategies()
@@ -84,6 +84,10 @@ def moe_router_scores(d):
 test_matches_the_oracle = nodes.property()
 
 ROWS = np.ones((2, 3), np.float32)
+
+
+def test_a_gated_norm_of_no_heads():
+    check_plugin(NodeCase("GatedRMSNorm", [ROWS[:, :0], ROWS[0], ROWS[:, :0]]), dynamic=True)
 
 
 @pytest.mark.parametrize(

@@ -1,71 +1,62 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from converters import convert
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
-from converters.testing.strategies import shapes, tensors
-from tests.converters.packs.microsoft.quantized_cases import (
-    FLOATS,
-    at_opsets,
-    codes,
-    floats,
-    holder,
-    maybe,
-    one_of,
-    scales,
-)
+from tests.converters.packs.microsoft.drawing import quantized_strategies
+from tests.converters.packs.microsoft.fixed_cases import codes, floats
+
+nodes = quantized_strategies()
 
 FLOAT8 = [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2, ml_dtypes.float8_e5m2fnuz]
 
 
-def indices(draw, size):
+def indices(d, size):
     """Some are negative, and some out of range."""
-    return draw(tensors(shapes(max_rank=2, max_size=4), one_of(draw, np.int64, np.int32), low=-size - 1, high=size))
+    return d.tensor(*d.shape(0, 2), dtype=d.one("int64", "int32"), low=-size - 1, high=size)
 
 
-@st.composite
-def byte_tables(draw):
-    bits, block, hold = one_of(draw, 4, 2, 8), one_of(draw, 16, 32), holder(draw)
-    lead, width = draw(shapes(min_rank=1, max_rank=2)), one_of(draw, 3 * block, 2 * block, block + 8)
-    blocks = -(-width // block)
-    data, steps = draw(tensors((*lead, width * bits // 8), np.uint8)), scales(draw, (*lead, blocks), draw(FLOATS))
-    zeros = maybe(draw, draw(tensors((*lead, -(-blocks * bits // 8)), np.uint8)))
-    attrs = {"bits": bits, "block_size": block, "quantize_axis": one_of(draw, -1, len(lead))}
-    return NodeCase("GatherBlockQuantized", [hold(data), indices(draw, lead[0]), hold(steps), hold(zeros)], attrs)
-
-
-@st.composite
-def typed_tables(draw):
-    dtype = one_of(draw, ml_dtypes.uint4, ml_dtypes.int4, ml_dtypes.float4_e2m1fn, one_of(draw, *FLOAT8))
-    is_float = "float" in np.dtype(dtype).name
-    hold = Weight if dtype == ml_dtypes.float4_e2m1fn else holder(draw)
-    shape = list(draw(shapes(min_rank=2, max_rank=3, max_size=4)))
-    gather_axis, quantize_axis = (draw(st.integers(-len(shape), len(shape) - 1)) for _ in range(2))
-    shape[quantize_axis], block = one_of(draw, 32, 48, 21), one_of(draw, 16, 32, *[0] * is_float)
-    per_block = [1 if is_float and draw(st.booleans()) else size for size in shape]
-    per_block[quantize_axis] = -(-shape[quantize_axis] // block) if block else 1
-    zeros = None if is_float else maybe(draw, draw(tensors(per_block, dtype)))
-    inputs = [hold(draw(tensors(shape, dtype))), indices(draw, shape[gather_axis])]
-    inputs += [hold(scales(draw, per_block, draw(FLOATS))), None if zeros is None else hold(zeros)]
-    attrs = {"block_size": block, "gather_axis": gather_axis, "quantize_axis": quantize_axis}
-    return NodeCase("GatherBlockQuantized", inputs, attrs)
-
-
-@at_opsets
-@pytest.mark.parametrize("cases", [byte_tables, typed_tables])
-@given(data=st.data(), dynamic=st.booleans())
-def test_matches_onnxruntime(cases, opset, data, dynamic):
-    case = data.draw(cases())
-    # onnxruntime's inference refuses zero points of unknown size.
+def check_with_fixed_zero_points(case, opset, dynamic):
+    """onnxruntime's inference refuses zero points of unknown size."""
     check_plugin(case, opset=opset, dynamic=dynamic and "x3" not in case.feeds)
+
+
+@nodes.add(check=check_with_fixed_zero_points)
+def byte_tables(d):
+    bits, block, hold = d.one(4, 2, 8), d.one(16, 32), d.holder()
+    lead, width = d.shape(1, 2, max_size=5), d.one(3 * block, 2 * block, block + 8)
+    blocks = -(-width // block)
+    data, scales = d.tensor(*lead, width * bits // 8, dtype="uint8"), d.scales(*lead, blocks, dtype=d.dtype)
+    zeros = d.maybe(d.tensor(*lead, -(-blocks * bits // 8), dtype="uint8"))
+    attrs = {"bits": bits, "block_size": block, "quantize_axis": d.one(-1, len(lead))}
+    return NodeCase("GatherBlockQuantized", [hold(data), indices(d, lead[0]), hold(scales), hold(zeros)], attrs)
+
+
+@nodes.add(check=check_with_fixed_zero_points)
+def typed_tables(d):
+    dtype = d.one(ml_dtypes.uint4, ml_dtypes.int4, ml_dtypes.float4_e2m1fn, d.one(*FLOAT8))
+    is_float = "float" in np.dtype(dtype).name
+    hold = Weight if dtype == ml_dtypes.float4_e2m1fn else d.holder()
+    shape = list(d.shape(2, 3))
+    gather_axis, quantize_axis = (d.size(-len(shape), len(shape) - 1) for _ in range(2))
+    shape[quantize_axis], block = d.one(32, 48, 21), d.one(16, 32, *[0] * is_float)
+    per_block = [1 if is_float and d.flag() else size for size in shape]
+    per_block[quantize_axis] = -(-shape[quantize_axis] // block) if block else 1
+    zeros = None if is_float else hold(d.maybe(d.tensor(*per_block, dtype=dtype)))
+    inputs = [hold(d.tensor(*shape, dtype=dtype)), indices(d, shape[gather_axis])]
+    attrs = {"block_size": block, "gather_axis": gather_axis, "quantize_axis": quantize_axis}
+    return NodeCase("GatherBlockQuantized", [*inputs, hold(d.scales(*per_block, dtype=d.dtype)), zeros], attrs)
+
+
+test_matches_the_oracle = nodes.property()
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.float8_e5m2])
 def test_a_table_of_unknown_size(dtype):
-    check_plugin(lookup(floats(500, 64).astype(dtype) if dtype in FLOAT8 else codes((500, 64), dtype)), dynamic=True)
+    check_plugin(
+        lookup(floats(500, 64).astype(dtype) if dtype in FLOAT8 else codes(500, 64, dtype=dtype)), dynamic=True
+    )
 
 
 def lookup(table, **attrs):
@@ -73,7 +64,7 @@ def lookup(table, **attrs):
     return NodeCase("GatherBlockQuantized", inputs, {"block_size": 32, **attrs})
 
 
-@pytest.mark.parametrize("table", [codes((500, 32)), codes((500, 64), ml_dtypes.uint4)], ids=["uint8", "uint4"])
+@pytest.mark.parametrize("table", [codes(500, 32), codes(500, 64, dtype=ml_dtypes.uint4)], ids=["uint8", "uint4"])
 def test_the_table_stays_packed_and_is_read_only_by_a_gather(table):
     model = lookup(Weight(table)).model(21)
     converted = convert(model).model
@@ -85,9 +76,9 @@ def test_the_table_stays_packed_and_is_read_only_by_a_gather(table):
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        (lookup(Weight(codes((500, 32))), gather_axis=1), "gather_axis 0"),
-        (lookup(Weight(codes((500, 32))), block_size=0), "only float tables"),
-        (lookup(Weight(codes((500, 32))), quantize_axis=2), "outside"),
+        (lookup(Weight(codes(500, 32)), gather_axis=1), "gather_axis 0"),
+        (lookup(Weight(codes(500, 32)), block_size=0), "only float tables"),
+        (lookup(Weight(codes(500, 32)), quantize_axis=2), "outside"),
         (lookup(floats(500, 64).astype(ml_dtypes.float4_e2m1fn)), "not a weight"),
     ],
 )

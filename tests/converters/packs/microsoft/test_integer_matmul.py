@@ -1,83 +1,99 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from converters import Session, convert
+from converters import convert
+from converters.conversion import BlockedError
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
-from converters.testing.strategies import tensors
-from tests.converters.packs.microsoft.quantized_cases import (
-    BYTES,
-    OPERAND_TYPES,
-    at_opsets,
+from tests.converters.packs.microsoft.drawing import BYTES, OPERAND_TYPES, quantized_strategies
+from tests.converters.packs.microsoft.fixed_cases import (
+    check_undeclared,
     codes,
     floats,
-    grid,
-    holder,
-    maybe,
-    one_of,
-    scales,
+    normal,
+    run_converted,
+    undeclared,
 )
 
+nodes = quantized_strategies()
 
-def operands(draw, a_type, b_type):
+
+def operands(d, a_type, b_type):
     """A, B, and a shape for B's scale and zero point."""
-    m, k, n = (draw(st.integers(1, top)) for top in (4, 40, 20))
-    a_shape, b_shape = one_of(draw, ((m, k), (k, n)), ((2, m, k), (k, n)), ((k,), (k, n)), ((3, 1, m, k), (2, k, n)))
-    each = one_of(draw, (), (1,), (n,) if len(b_shape) == 2 else (2, 1, n))
-    return draw(tensors(a_shape, a_type)), draw(tensors(b_shape, b_type)), each
+    m, k, n = (d.size(1, top) for top in (4, 40, 20))
+    a_shape, b_shape = d.one(((m, k), (k, n)), ((2, m, k), (k, n)), ((k,), (k, n)), ((3, 1, m, k), (2, k, n)))
+    each = d.one((), (1,), (n,) if len(b_shape) == 2 else (2, 1, n))
+    return d.tensor(*a_shape, dtype=a_type), d.tensor(*b_shape, dtype=b_type), each
 
 
-def dynamic_matmul(draw):
-    (a, b, each), hold = operands(draw, np.float32, draw(BYTES)), holder(draw)
-    rest = [b, scales(draw, each), maybe(draw, draw(tensors(each, b.dtype))), maybe(draw, draw(tensors(b.shape[-1:])))]
+@nodes.add(dtypes=("float32",))
+def dynamic_quantize_matmul(d):
+    (a, b, each), hold = operands(d, d.dtype, d.one(*BYTES)), d.holder()
+    rest = [b, d.scales(*each), d.maybe(d.tensor(*each, dtype=b.dtype)), d.maybe(d.tensor(b.shape[-1]))]
     return NodeCase("DynamicQuantizeMatMul", [a, *map(hold, rest)])
 
 
-def to_float(draw):
-    (a, b, each), hold = operands(draw, *draw(OPERAND_TYPES)), holder(draw)
-    steps, bias = [scales(draw, one_of(draw, (), (1,))), scales(draw, each)], maybe(draw, draw(tensors(b.shape[-1:])))
-    if bias is None and a.ndim > 1 and draw(st.booleans()):
-        steps[0] = scales(draw, (a.shape[-2], 1))
-    zeros = [maybe(draw, draw(tensors(shape, x.dtype))) for shape, x in (((), a), (each, b))]
-    steps = steps[::-1] if draw(st.booleans()) else steps
-    return NodeCase("MatMulIntegerToFloat", [a, *map(hold, [b, *steps, *zeros, bias])])
+@nodes.add(dtypes=("float32",))
+def matmul_integer_to_float(d):
+    (a, b, each), hold = operands(d, *d.one(*OPERAND_TYPES)), d.holder()
+    scales, bias = [d.scales(*d.one((), (1,))), d.scales(*each)], d.maybe(d.tensor(b.shape[-1]))
+    if bias is None and a.ndim > 1 and d.flag():
+        scales[0] = d.scales(a.shape[-2], 1)
+    zeros = [d.maybe(d.tensor(dtype=a.dtype)), d.maybe(d.tensor(*each, dtype=b.dtype))]
+    scales = scales[::-1] if d.flag() else scales
+    return NodeCase("MatMulIntegerToFloat", [a, *map(hold, [b, *scales, *zeros, bias])])
 
 
-def gemm(draw):
-    (a_type, b_type), hold = draw(OPERAND_TYPES), holder(draw)
-    m, k, n = (draw(st.integers(1, top)) for top in (4, 40, 20))
-    attrs = {"transA": maybe(draw, 1), "transB": maybe(draw, 1), "alpha": maybe(draw, 0.3)}
-    a = draw(tensors((k, m) if attrs["transA"] else (m, k), a_type))
-    b, each = draw(tensors((n, k) if attrs["transB"] else (k, n), b_type)), one_of(draw, (), (n,))
-    c = draw(tensors(one_of(draw, (n,), (), (m, 1), (m, n)), np.int32, low=-9e3, high=9e3))
-    rest = [b, scales(draw, each), draw(tensors(each, b_type)), maybe(draw, c)]
-    output = grid(draw, a_type, hold, 1, 4)[: one_of(draw, 2, 0, 1)]
-    return NodeCase("QGemm", [a, *grid(draw, a_type, hold), *map(hold, rest), *output], attrs)
+@nodes.add(dtypes=("float32",))
+def qgemm(d):
+    (a_type, b_type), hold = d.one(*OPERAND_TYPES), d.holder()
+    m, k, n = (d.size(1, top) for top in (4, 40, 20))
+    attrs = {"transA": d.maybe(1), "transB": d.maybe(1), "alpha": d.maybe(0.3)}
+    a = d.tensor(*(k, m) if attrs["transA"] else (m, k), dtype=a_type)
+    b, each = d.tensor(*(n, k) if attrs["transB"] else (k, n), dtype=b_type), d.one((), (n,))
+    c = d.tensor(*d.one((n,), (), (m, 1), (m, n)), dtype="int32", low=-9e3, high=9e3)
+    rest = [b, d.scales(*each), d.tensor(*each, dtype=b_type), d.maybe(c)]
+    output = d.grid(hold, a_type, low=1, high=4)[: d.one(2, 0, 1)]
+    return NodeCase("QGemm", [a, *d.grid(hold, a_type), *map(hold, rest), *output], attrs)
 
 
-def integer16(draw):
-    pair = operands(draw, np.int16, np.int16)[:2]
-    return NodeCase("MatMulInteger16", [x * draw(tensors(x.shape, np.int16, low=0, high=4000)) for x in pair])
+@nodes.add(dtypes=("int16",))
+def matmul_integer16(d):
+    pair = operands(d, d.dtype, d.dtype)[:2]
+    return NodeCase("MatMulInteger16", [x * d.tensor(*x.shape, low=0, high=4000) for x in pair])
 
 
-@at_opsets
-@pytest.mark.parametrize("cases", [dynamic_matmul, to_float, gemm, integer16])
-@given(data=st.data(), dynamic=st.booleans())
-def test_matches_onnxruntime(cases, opset, data, dynamic):
-    check_plugin(cases(data.draw), opset=opset, dynamic=dynamic)
+test_matches_the_oracle = nodes.property()
 
-
-A, B, SCALE = codes((4, 3)), Weight(codes((3, 2), np.int8)), np.float32(0.1)
+A, B, SCALE = codes(4, 3), Weight(codes(3, 2, dtype=np.int8)), np.float32(0.1)
 
 
 def test_scales_for_each_column_of_a_follow_the_schema():
     """onnxruntime refuses this form."""
-    a_zero, b_zero = codes((3,)), codes((2,), np.int8)
+    a_zero, b_zero = codes(3), codes(2, dtype=np.int8)
     case = NodeCase("MatMulIntegerToFloat", [A, B, floats(3), floats(2), a_zero, b_zero, floats(2) * 100])
-    [y] = Session(convert(case.model()).model).run(None, case.feeds)
+    [y] = run_converted(case)
     left, right = (A.astype(int) - a_zero) * floats(3), (B.array.astype(int) - b_zero) * floats(2)
     np.testing.assert_allclose(y, left @ right + floats(2) * 100, rtol=1e-5)
+
+
+def product(op_type, a, b, b_scale, bias=None):
+    if op_type == "DynamicQuantizeMatMul":
+        return NodeCase(op_type, [normal(*a), Weight(codes(*b)), Weight(b_scale), None, bias])
+    return NodeCase(op_type, [codes(*a), Weight(codes(*b)), Weight(SCALE), Weight(b_scale), None, None, bias])
+
+
+@pytest.mark.parametrize("op_type", ["DynamicQuantizeMatMul", "MatMulIntegerToFloat"])
+class TestVectorOperands:
+    @pytest.mark.parametrize(("a", "b", "scale"), [((3,), (3, 2), (1, 2)), ((4, 3), (3,), (1, 1))])
+    def test_a_scale_adds_no_axis_where_the_rank_is_unknown(self, op_type, a, b, scale):
+        check_undeclared(product(op_type, a, b, floats(*scale)))
+
+    def test_a_bias_adds_no_axis_to_a_dot_product(self, op_type):
+        check_plugin(product(op_type, (3,), (3,), SCALE, floats(1)))
+
+    def test_scales_for_several_matrices_need_the_rank_of_a(self, op_type):
+        with pytest.raises(BlockedError, match="rank of 'x0'"):
+            convert(undeclared(product(op_type, (3,), (2, 3, 2), floats(2, 1, 2))))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 from converters.catalog import Catalog
 from converters.testing import NodeCase, check_declines, check_plugin
 from tests.converters.packs.microsoft.drawing import NEWEST, Strategies
+from tests.converters.packs.microsoft.fixed_cases import check_undeclared, normal
 
 nodes = Strategies()
 
@@ -85,7 +86,22 @@ def test_crop_declines_a_malformed_window(attrs):
     check_declines(old("Crop", np.ones((1, 1, 4, 4), np.float32), **attrs), match="four borders")
 
 
-IMAGE = np.random.default_rng(0).standard_normal((2, 3, 5, 6), np.float32)
+IMAGE = normal(2, 3, 5, 6)
+
+
+@pytest.mark.parametrize("x", [IMAGE[0], IMAGE[..., None]], ids=["3-D", "5-D"])
+def test_image_scaler_declines_other_ranks(x):
+    check_declines(old("ImageScaler", x, bias=[1.0, 2.0, 3.0]), match="N, C, H, W")
+
+
+@pytest.mark.parametrize("shape", [(4, 3), (2, 3, 4), (2, 3, 4, 2), (2, 3, 2, 2, 3)])
+def test_mean_variance_normalization_of_an_unknown_rank(shape):
+    check_undeclared(old("MeanVarianceNormalization", normal(*shape)), 8)
+
+
+def test_mean_variance_normalization_takes_only_a_1_for_true():
+    attrs = {"across_channels": 2, "normalize_variance": 2}
+    check_plugin(NodeCase("MeanVarianceNormalization", [IMAGE], attrs, domain="", version=8))
 
 
 @pytest.mark.parametrize(

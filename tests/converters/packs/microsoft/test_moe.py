@@ -3,97 +3,103 @@ import dataclasses
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from converters import convert
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
-from converters.testing.strategies import tensors
-from tests.converters.packs.microsoft.quantized_cases import (
-    FLOATS,
-    at_opsets,
-    codes,
-    floats,
-    holder,
-    maybe,
-    on_one_thread,
-    on_x86,
-    one_of,
-    scales,
-)
+from tests.converters.packs.microsoft.drawing import quantized_strategies
+from tests.converters.packs.microsoft.fixed_cases import check_same_rounding, codes, floats, normal, on_x86
+
+nodes = quantized_strategies()
 
 EXPERTS = 4
 ACTIVATIONS = ["swiglu", None, "gelu", "silu", "identity"]
 
 
-def layer(draw, hidden, inner, dtype, activation):
+def layer(d, hidden, inner, activation):
     """The input and the router's logits, the attributes, and the sizes of the two projections."""
-    x = draw(tensors((*one_of(draw, (5,), (2, 3), (1,)), hidden), dtype))
-    logits = draw(tensors((x.size // hidden, EXPERTS), dtype, specials=[0.5]))  # Some are tied.
-    attrs = {"k": draw(st.integers(1, 3)), "activation_type": activation, "normalize_routing_weights": maybe(draw, 1)}
+    x = d.tensor(*d.one((5,), (2, 3), (1,)), hidden)
+    logits = d.tensor(x.size // hidden, EXPERTS, specials=[0.5])  # Some are tied.
+    attrs = {"k": d.size(1, 3), "activation_type": activation, "normalize_routing_weights": d.maybe(1)}
     if activation == "swiglu":
-        attrs |= {"swiglu_fusion": 1, "swiglu_limit": maybe(draw, 0.7)}
-        attrs |= {"activation_alpha": maybe(draw, 1.702), "activation_beta": maybe(draw, 1.0)}
+        attrs |= {"swiglu_fusion": 1, "swiglu_limit": d.maybe(0.7)}
+        attrs |= {"activation_alpha": d.maybe(1.702), "activation_beta": d.maybe(1.0)}
     return [x, logits], attrs, [(inner * (2 if activation == "swiglu" else 1), hidden), (hidden, inner)]
 
 
-def bias(draw, rows, dtype):
-    return maybe(draw, draw(tensors((EXPERTS, rows), dtype, low=-0.5, high=0.5)))
+def bias(d, rows):
+    return d.maybe(d.tensor(EXPERTS, rows, low=-0.5, high=0.5))
 
 
-def float_experts(draw):
-    dtype, hold, is_transposed = draw(FLOATS), holder(draw), draw(st.booleans())
-    inputs, attrs, sizes = layer(draw, 6, one_of(draw, 10, 6), dtype, one_of(draw, *ACTIVATIONS))
+def router_weights(d, logits):
+    return d.maybe(d.tensor(*logits.shape, low=0.1, high=1))
+
+
+def check_with_known_weights(case, opset, dynamic):
+    """Packed weights of unknown size are declined."""
+    check_plugin(case, opset=opset, dynamic=dynamic and isinstance(case.inputs[2], Weight))
+
+
+@nodes.add()
+def float_experts(d):
+    hold, is_transposed = d.holder(), d.flag()
+    inputs, attrs, sizes = layer(d, 6, d.one(10, 6), d.one(*ACTIVATIONS))
     for rows, width in sizes:
-        weights = draw(tensors((EXPERTS, width, rows) if is_transposed else (EXPERTS, rows, width), dtype))
-        inputs += [hold(weights), hold(bias(draw, rows, dtype))]
+        inputs += [hold(d.tensor(EXPERTS, *(width, rows) if is_transposed else (rows, width))), hold(bias(d, rows))]
     return NodeCase("MoE", inputs, attrs)
 
 
-def packed_experts(draw):
-    dtype, hold, bits, block = draw(FLOATS), holder(draw), one_of(draw, 4, 8, 2), one_of(draw, None, 16, 32)
-    inputs, attrs, sizes = layer(draw, one_of(draw, 64, 48), 96, dtype, one_of(draw, *ACTIVATIONS))
+@nodes.add(check=check_with_known_weights)
+def packed_experts(d):
+    hold, bits, block = d.holder(), d.one(4, 8, 2), d.one(None, 16, 32)
+    inputs, attrs, sizes = layer(d, d.one(64, 48), 96, d.one(*ACTIVATIONS))
     zeros = []
     for rows, width in sizes:
         grid = (EXPERTS, rows, -(-width // block)) if block else (EXPERTS, rows)
-        steps = scales(draw, grid, dtype, 0.2 / 2**bits, 0.6 / 2**bits)
-        inputs += map(
-            hold, [draw(tensors((EXPERTS, rows, width * bits // 8), np.uint8)), steps, bias(draw, rows, dtype)]
-        )
-        zeros += [hold(maybe(draw, draw(tensors((*grid[:-1], -(-grid[-1] * bits // 8)), np.uint8))))]
-    inputs += [None] * 3 + zeros + [None, maybe(draw, scales(draw, inputs[1].shape, dtype, 0.1, 1))]
-    attrs |= {"expert_weight_bits": bits, "fc2_expert_weight_bits": maybe(draw, bits), "block_size": block}
-    return NodeCase("QMoE", inputs, attrs | {"accuracy_level": maybe(draw, 4), "weights_prepacked": maybe(draw, 0)})
+        scales = d.tensor(*grid, low=0.2 / 2**bits, high=0.6 / 2**bits)
+        inputs += map(hold, [d.tensor(EXPERTS, rows, width * bits // 8, dtype="uint8"), scales, bias(d, rows)])
+        zeros += [hold(d.maybe(d.tensor(*grid[:-1], -(-grid[-1] * bits // 8), dtype="uint8")))]
+    inputs += [None] * 3 + zeros + [None, router_weights(d, inputs[1])]
+    attrs |= {"expert_weight_bits": bits, "fc2_expert_weight_bits": d.maybe(bits), "block_size": block}
+    return NodeCase("QMoE", inputs, attrs | {"accuracy_level": d.maybe(4), "weights_prepacked": d.maybe(0)})
 
 
-def shared_layouts(draw):
-    kind, bits = one_of(draw, ("int", 4), ("int", 2), ("int", 3), ("fp4", 4), ("nvfp4", 4))
-    dtype = one_of(draw, np.float16, ml_dtypes.bfloat16, *[np.float32] * (bits != 3))
-    block = {"fp4": 32, "nvfp4": 16}.get(kind) or one_of(draw, 32, 64)
-    scale_type = {"fp4": ml_dtypes.float8_e8m0fnu, "nvfp4": ml_dtypes.float8_e4m3fn}.get(kind, dtype)
-    (inputs, attrs, sizes), hold = layer(draw, 64, 128, dtype, "swiglu"), holder(draw)
+@nodes.add(dtypes=("float16", "bfloat16", "float32"), check=check_with_known_weights)
+def cuda_layouts(d):
+    three_bits = [] if d.dtype == "float32" else [("int", 3)]
+    kind, bits = d.one(("int", 4), ("int", 2), *three_bits, ("fp4", 4), ("nvfp4", 4))
+    block = {"fp4": 32, "nvfp4": 16}.get(kind) or d.one(32, 64)
+    scale_type = {"fp4": ml_dtypes.float8_e8m0fnu, "nvfp4": ml_dtypes.float8_e4m3fn}.get(kind, d.dtype)
+    (inputs, attrs, sizes), hold = layer(d, 64, 128, "swiglu"), d.holder()
     for rows, width in sizes:
-        steps = scales(draw, (EXPERTS, rows, width // block), scale_type, 0.3 / 2**bits, 1 / 2**bits)
-        inputs += map(
-            hold, [draw(tensors((EXPERTS, rows, width * bits // 8), np.uint8)), steps, bias(draw, rows, dtype)]
-        )
-    inputs += [None] * 6 + [maybe(draw, scales(draw, inputs[1].shape, dtype, 0.1, 1))]
-    if kind == "nvfp4" or (kind == "fp4" and draw(st.booleans())):
-        inputs += [hold(scales(draw, (EXPERTS,), low=0.5, high=1.5)) for _ in range(2)]
+        scales = d.tensor(EXPERTS, rows, width // block, dtype=scale_type, low=0.3 / 2**bits, high=1 / 2**bits)
+        inputs += map(hold, [d.tensor(EXPERTS, rows, width * bits // 8, dtype="uint8"), scales, bias(d, rows)])
+    inputs += [None] * 6 + [router_weights(d, inputs[1])]
+    if kind == "nvfp4" or (kind == "fp4" and d.flag()):
+        inputs += [hold(d.scales(EXPERTS, low=0.5, high=1.5)) for _ in range(2)]
     attrs |= {"quant_type": kind, "expert_weight_bits": bits, "block_size": block, "weights_prepacked": int(bits != 3)}
     return NodeCase("QMoE", inputs, attrs)
 
 
-@at_opsets
-@pytest.mark.parametrize("cases", [float_experts, packed_experts, shared_layouts])
-@given(data=st.data(), dynamic=st.booleans())
-def test_matches_onnxruntime(cases, opset, data, dynamic):
-    case = cases(data.draw)
-    check_plugin(case, opset=opset, dynamic=dynamic and (case.op_type == "MoE" or isinstance(case.inputs[2], Weight)))
+test_matches_the_oracle = nodes.property()
+
+
+def moe(*lead, **attrs):
+    inputs = [normal(*lead, 6), normal(int(np.prod(lead)), 4), Weight(normal(4, 5, 6)), None, Weight(normal(4, 6, 5))]
+    return NodeCase("MoE", inputs, {"k": 2, **attrs})
+
+
+@pytest.mark.parametrize("opset", [13, 14])
+@pytest.mark.parametrize("lead", [(0,), (2, 0), (0, 3), (2, 3)])
+def test_any_number_of_tokens(lead, opset):
+    check_plugin(moe(*lead), opset=opset, dynamic=True)
+
+
+def test_only_a_1_normalizes_the_routing_weights():
+    check_plugin(moe(3, normalize_routing_weights=2))
 
 
 def qmoe(*extra, fc1=(4, 256, 32), **attrs):
-    weights = [codes(fc1), floats(4, 256), None, codes((4, 64, 128)), floats(4, 64), None, *extra]
+    weights = [codes(*fc1), floats(4, 256), None, codes(4, 64, 128), floats(4, 64), None, *extra]
     inputs = [floats(3, 64), floats(3, 4), *(each if each is None else Weight(each) for each in weights)]
     return NodeCase("QMoE", inputs, {"k": 2, **attrs})
 
@@ -101,11 +107,9 @@ def qmoe(*extra, fc1=(4, 256, 32), **attrs):
 @on_x86
 @pytest.mark.parametrize(("bits", "level"), [(8, 0), (4, 4), (4, 0)])
 def test_activations_are_rounded_where_the_kernel_rounds_them(bits, level):
-    projection = [Weight(codes((4, 64, 8 * bits))), Weight(floats(4, 64, 2)), None]
+    projection = [Weight(codes(4, 64, 8 * bits)), Weight(floats(4, 64, 2)), None]
     attrs = {"k": 2, "expert_weight_bits": bits, "block_size": 32, "accuracy_level": level}
-    case = NodeCase("QMoE", [floats(3, 64), floats(3, 4), *projection, *projection], attrs)
-    [expected], [actual] = (on_one_thread(model, case.feeds) for model in (case.model(), convert(case.model()).model))
-    assert np.abs(actual - expected).max() < 1e-5 * np.abs(expected).max()
+    check_same_rounding(NodeCase("QMoE", [floats(3, 64), floats(3, 4), *projection, *projection], attrs))
 
 
 @pytest.mark.parametrize("opset", [13, 21])
@@ -120,7 +124,7 @@ def test_weights_stay_packed_and_nothing_loops(opset):
     ("case", "reason"),
     [
         (qmoe(use_sparse_mixer=1), "ignores use_sparse_mixer"),
-        (qmoe(codes((4, 256, 32)), floats(4, 256)), "a separate FC3"),
+        (qmoe(codes(4, 256, 32), floats(4, 256)), "a separate FC3"),
         (qmoe(activation_type="geglu", swiglu_fusion=1), "activation 'geglu'"),
         (qmoe(activation_type="swiglu", swiglu_fusion=2), "swiglu_fusion=2"),
         (qmoe(swiglu_fusion=1), "swiglu_fusion=1 with activation 'relu'"),

@@ -1,9 +1,11 @@
 import numpy as np
+import onnx
 import pytest
 
-from converters import Session, convert
+from converters import convert
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
 from tests.converters.packs.microsoft.drawing import NEWEST, Strategies
+from tests.converters.packs.microsoft.fixed_cases import check_undeclared, normal, run_converted
 
 nodes = Strategies()
 
@@ -57,10 +59,6 @@ def skip_simplified_layer_normalization(d):
 test_matches_the_oracle = nodes.property()
 
 
-def outputs_of(case, opset):
-    return Session(convert(case.model(opset)).model).run(None, case.feeds)
-
-
 # x + skip + bias is [3, 4, 0, 0]: its mean is 1.75, its RMS 2.5 and its variance 3.1875.
 X, SKIP, BIAS = np.float32([[[1, 1, 1, 1]]]), np.float32([[[1, 0, -3, 1]]]), np.float32([1, 3, 2, -2])
 GAMMA, BETA, TOTAL = np.float32([1, 2, 3, 4]), np.float32([10, 20, 30, 40]), np.float32([[[3, 4, 0, 0]]])
@@ -69,15 +67,17 @@ GAMMA, BETA, TOTAL = np.float32([1, 2, 3, 4]), np.float32([10, 20, 30, 40]), np.
 @pytest.mark.parametrize("opset", [13, NEWEST])
 class TestFaultsOfOtherConverters:
     def test_rms_norm_does_not_subtract_the_mean(self, opset):
-        [y] = outputs_of(NodeCase("SimplifiedLayerNormalization", [TOTAL, GAMMA], {"epsilon": 0.0}, domain=""), opset)
+        [y] = run_converted(
+            NodeCase("SimplifiedLayerNormalization", [TOTAL, GAMMA], {"epsilon": 0.0}, domain=""), opset
+        )
         np.testing.assert_allclose(y, [[[1.2, 3.2, 0, 0]]], rtol=1e-6)
 
     def test_the_simplified_norm_has_its_bias_at_input_3(self, opset):
-        [y] = outputs_of(NodeCase("SkipSimplifiedLayerNormalization", [X, SKIP, GAMMA, BIAS]), opset)
+        [y] = run_converted(NodeCase("SkipSimplifiedLayerNormalization", [X, SKIP, GAMMA, BIAS]), opset)
         np.testing.assert_allclose(y, [[[1.2, 3.2, 0, 0]]], rtol=1e-6)
 
     def test_the_full_norm_has_beta_at_input_3_and_its_bias_at_input_4(self, opset):
-        [y] = outputs_of(NodeCase("SkipLayerNormalization", [X, SKIP, GAMMA, BETA, BIAS]), opset)
+        [y] = run_converted(NodeCase("SkipLayerNormalization", [X, SKIP, GAMMA, BETA, BIAS]), opset)
         np.testing.assert_allclose(y, (TOTAL - 1.75) / np.sqrt(3.1875) * GAMMA + BETA, rtol=1e-6)
 
     @pytest.mark.parametrize("outputs", [4, [True, False, False, True]])
@@ -85,7 +85,7 @@ class TestFaultsOfOtherConverters:
         ("op_type", "rest"), [("SkipLayerNormalization", [BETA, BIAS]), ("SkipSimplifiedLayerNormalization", [BIAS])]
     )
     def test_the_residual_is_output_3(self, opset, op_type, rest, outputs):
-        residual = outputs_of(NodeCase(op_type, [X, SKIP, GAMMA, *rest], outputs=outputs), opset)[-1]
+        residual = run_converted(NodeCase(op_type, [X, SKIP, GAMMA, *rest], outputs=outputs), opset)[-1]
         np.testing.assert_array_equal(residual, TOTAL)
 
 
@@ -140,3 +140,34 @@ def test_statistics_are_saved_in_the_stash_type():
 def test_a_new_enough_opset_gets_the_native_op(op_type, opset, expected):
     converted = convert(NodeCase(op_type, [X, SKIP, GAMMA]).model(opset)).model
     assert [node.op_type for node in converted.graph.node] == expected
+
+
+@pytest.mark.parametrize(("batch", "free"), [(1, ()), (3, ()), (4, ("batch",))])
+def test_a_skip_of_another_batch_size_is_cycled_through(batch, free):
+    case = NodeCase("SkipLayerNormalization", [normal(batch, 3, 4), Weight(normal(2, 3, 4)), Weight(normal(4))])
+    check_undeclared(case, x0=free)
+
+
+LARGE, ONES = (normal(2, 3, 64) * 300).astype(np.float16), Weight(np.ones(64, np.float16))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        NodeCase("LayerNormalization", [LARGE, ONES], domain=""),
+        NodeCase("SimplifiedLayerNormalization", [LARGE, ONES], outputs=2, domain=""),
+        NodeCase("SkipLayerNormalization", [LARGE, LARGE, ONES]),
+        NodeCase("SkipSimplifiedLayerNormalization", [LARGE, LARGE, ONES]),
+        NodeCase("GatedRMSNorm", [LARGE, ONES, LARGE]),
+        NodeCase("BranchwiseRMSNorm", [LARGE]),
+        NodeCase("GroupNorm", [LARGE, ONES, ONES], {"groups": 2, "activation": 0}),
+        NodeCase("FusedMatMul", [LARGE, LARGE], {"transB": 1, "alpha": 1 / 1024}),
+    ],
+    ids=lambda case: case.op_type,
+)
+def test_sums_that_would_overflow_float16_are_float32(case):
+    """onnxruntime widens float16 by itself, so a match would not show this; the types in the graph do."""
+    graph = onnx.shape_inference.infer_shapes(check_plugin(case).model).graph
+    dtypes = {value.name: value.type.tensor_type.elem_type for value in (*graph.value_info, *graph.output)}
+    summed = {dtypes[node.output[0]] for node in graph.node if node.op_type in ("ReduceMean", "MatMul")}
+    assert summed == {onnx.TensorProto.FLOAT}

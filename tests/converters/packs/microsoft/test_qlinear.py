@@ -1,93 +1,79 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from converters import Session, convert
-from converters.testing import NodeCase, Weight, check_declines, check_plugin
-from converters.testing.strategies import broadcastable_shapes, shapes, tensors
-from tests.converters.packs.microsoft.quantized_cases import (
-    BYTES,
-    at_opsets,
-    codes,
-    grid,
-    holder,
-    maybe,
-    on_one_thread,
-    on_x86,
-    one_of,
-)
+from converters.testing import NodeCase, Weight, check_declines
+from tests.converters.packs.microsoft.drawing import BYTES, quantized_strategies
+from tests.converters.packs.microsoft.fixed_cases import codes, on_one_thread, on_x86, run_converted
+
+nodes = quantized_strategies()
 
 
-def binary(draw, op_type):
-    dtype, hold = draw(BYTES), holder(draw)
-    a, b = (draw(tensors(shape, dtype)) for shape in draw(broadcastable_shapes(2)))
-    inputs = [a, *grid(draw, dtype, hold), hold(b), *grid(draw, dtype, hold), *grid(draw, dtype, hold, 0.05, 0.2)]
-    return NodeCase(op_type, inputs)
+def two_operands(d):
+    (a, b), hold = (d.tensor(*shape) for shape in d.broadcastable(2)), d.holder()
+    return [a, *d.grid(hold), hold(b), *d.grid(hold), *d.grid(hold, low=0.05, high=0.2)]
 
 
-def unary(draw, op_type):
-    dtype, hold = draw(BYTES), holder(draw)
-    output = grid(draw, dtype, hold, *((0.004, 0.01) if op_type == "QLinearSigmoid" else ()))
-    attrs = {"alpha": one_of(draw, None, 0.5, 1.1)} if op_type == "QLinearLeakyRelu" else {}
-    return NodeCase(op_type, [draw(tensors(shapes(), dtype)), *grid(draw, dtype, hold), *output], attrs)
+@nodes.add(dtypes=BYTES)
+def add(d):
+    return NodeCase("QLinearAdd", two_operands(d))
 
 
-def softmax(draw, op_type):
-    dtype, hold, shape = draw(BYTES), holder(draw), draw(shapes(min_rank=1, min_size=2))
-    output = [np.float32(one_of(draw, 1 / 256, 1 / 255, 0.0101)), dtype(np.iinfo(dtype).min + one_of(draw, 0, 3))]
-    scale, zero = grid(draw, dtype, hold)
-    attrs = {"opset": one_of(draw, 13, 11, 21), "axis": one_of(draw, None, *range(-len(shape), len(shape)))}
-    return NodeCase(op_type, [draw(tensors(shape, dtype)), scale, maybe(draw, zero), *map(hold, output)], attrs)
+@nodes.add(dtypes=BYTES)
+def mul(d):
+    return NodeCase("QLinearMul", two_operands(d))
 
 
-def concat(draw, op_type):
-    dtype, hold, shape = draw(BYTES), holder(draw), list(draw(shapes(min_rank=1)))
-    axis, inputs = draw(st.integers(-len(shape), len(shape) - 1)), grid(draw, dtype, hold)
-    for _ in range(draw(st.integers(2, 4))):
-        shape[axis] = draw(st.integers(1, 4))
-        inputs += [draw(tensors(shape, dtype)), *one_of(draw, grid(draw, dtype, hold), inputs[:2])]
-    return NodeCase(op_type, inputs, {"axis": axis})
+@nodes.add(dtypes=BYTES)
+def leaky_relu(d):
+    x, hold = d.tensor(*d.shape(0, 4, max_size=5)), d.holder()
+    return NodeCase("QLinearLeakyRelu", [x, *d.grid(hold), *d.grid(hold)], {"alpha": d.one(None, 0.5, 1.1)})
 
 
-def where(draw, op_type):
-    dtype, hold, (first, *others) = draw(BYTES), holder(draw), draw(broadcastable_shapes(3))
-    sides = [each for shape in others for each in (draw(tensors(shape, dtype)), *grid(draw, dtype, hold))]
-    return NodeCase(op_type, [draw(tensors(first, bool)), *sides, *grid(draw, dtype, hold)])
+@nodes.add(dtypes=BYTES)
+def sigmoid(d):
+    x, hold = d.tensor(*d.shape(0, 4, max_size=5)), d.holder()
+    return NodeCase("QLinearSigmoid", [x, *d.grid(hold), *d.grid(hold, low=0.004, high=0.01)])
 
 
-CASES = {
-    "QLinearAdd": binary,
-    "QLinearMul": binary,
-    "QLinearLeakyRelu": unary,
-    "QLinearSigmoid": unary,
-    "QLinearSoftmax": softmax,
-    "QLinearConcat": concat,
-    "QLinearWhere": where,
-}
+@nodes.add(dtypes=BYTES)
+def softmax(d):
+    x, hold = d.tensor(*d.shape(1, 4, min_size=2, max_size=5)), d.holder()
+    output = [np.float32(d.one(1 / 256, 1 / 255, 0.0101)), x.dtype.type(np.iinfo(x.dtype).min + d.one(0, 3))]
+    scale, zero = d.grid(hold)
+    attrs = {"opset": d.one(13, 11, 21), "axis": d.one(None, *range(-x.ndim, x.ndim))}
+    return NodeCase("QLinearSoftmax", [x, scale, d.maybe(zero), *map(hold, output)], attrs)
 
 
-@at_opsets
-@pytest.mark.parametrize("op_type", CASES)
-@given(data=st.data(), dynamic=st.booleans())
-def test_matches_onnxruntime(op_type, opset, data, dynamic):
-    check_plugin(CASES[op_type](data.draw, op_type), opset=opset, dynamic=dynamic)
+@nodes.add(dtypes=BYTES)
+def concat(d):
+    hold, shape = d.holder(), list(d.shape(1, 4, max_size=5))
+    axis, inputs = d.size(-len(shape), len(shape) - 1), d.grid(hold)
+    for _ in range(d.size(2, 4)):
+        shape[axis] = d.size()
+        inputs += [d.tensor(*shape), *d.one(d.grid(hold), inputs[:2])]
+    return NodeCase("QLinearConcat", inputs, {"axis": axis})
 
 
-def run_converted(case):
-    return Session(convert(case.model()).model).run(None, case.feeds)[0]
+@nodes.add(dtypes=BYTES)
+def where(d):
+    hold, (condition, x, y) = d.holder(), d.broadcastable(3)
+    sides = [d.tensor(*x), *d.grid(hold), d.tensor(*y), *d.grid(hold)]
+    return NodeCase("QLinearWhere", [d.tensor(*condition, dtype=bool), *sides, *d.grid(hold)])
+
+
+test_matches_the_oracle = nodes.property()
 
 
 @on_x86
 @pytest.mark.parametrize("op_type", ["QLinearAdd", "QLinearMul"])
 @pytest.mark.parametrize("shapes", [((256, 256), (256, 256)), ((256, 1), (256,)), ((256,), (256, 1))])
 def test_ties_round_as_in_the_kernel(op_type, shapes):
-    a, b = codes((2, *shapes[0]))[0], codes((3, *shapes[1]))[1]
+    a, b = codes(2, *shapes[0])[0], codes(3, *shapes[1])[1]
     for multiples, zeros in (((1, 5, 6), (127, 31, 101)), ((7, 3, 10), (90, 133, 77)), ((2, 9, 12), (3, 250, 128))):
         grids = [[Weight(np.float32(m * 0.013)), Weight(np.uint8(z))] for m, z in zip(multiples, zeros, strict=True)]
         case = NodeCase(op_type, [a, *grids[0], b, *grids[1], *grids[2]])
         [expected] = on_one_thread(case.model(), case.feeds)
-        np.testing.assert_array_equal(run_converted(case), expected)
+        np.testing.assert_array_equal(run_converted(case)[0], expected)
 
 
 X, HALF, ONE = np.array([-7, 0, 9], np.int8), Weight(np.float32(0.5)), Weight(np.float32(1))
@@ -104,7 +90,7 @@ X, HALF, ONE = np.array([-7, 0, 9], np.int8), Weight(np.float32(0.5)), Weight(np
 )
 def test_absent_zero_points_are_zero(case, expected):
     """onnxruntime refuses these nodes, or aborts on them."""
-    np.testing.assert_array_equal(run_converted(case), np.array(expected, np.int8), strict=True)
+    np.testing.assert_array_equal(run_converted(case)[0], np.array(expected, np.int8), strict=True)
 
 
 def test_concat_needs_whole_triples():

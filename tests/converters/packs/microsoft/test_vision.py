@@ -3,6 +3,7 @@ import pytest
 
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
 from tests.converters.packs.microsoft.drawing import NEWEST, Strategies
+from tests.converters.packs.microsoft.fixed_cases import normal
 
 nodes = Strategies()
 
@@ -54,6 +55,17 @@ BOX = [np.array([[0, 0, 1, 1]], np.float32), np.zeros(1, np.int32), np.array([5,
 def test_a_pool_whose_stride_outruns_its_window(auto_pad):
     inputs = [np.arange(8, dtype=np.float32).reshape(1, 1, 8), np.ones((1, 1, 8), np.int32)]
     check_plugin(NodeCase("MaxpoolWithMask", inputs, {"kernel_shape": [1], "strides": [4], "auto_pad": auto_pad}))
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attrs"),
+    [
+        ("ConvTransposeWithDynamicPads", [IMAGE, normal(2, 1, 2, 2), np.array([1, 0, 0, 1])], {}),
+        ("MaxpoolWithMask", [IMAGE, np.ones((1, 1, 3, 3), np.int32)], {"kernel_shape": [2, 2], "pads": [1, 0, 0, 1]}),
+    ],
+)
+def test_an_empty_auto_pad_keeps_the_pads(op_type, inputs, attrs):
+    check_plugin(NodeCase(op_type, inputs, attrs | {"auto_pad": ""}))
 
 
 def test_nearest_crop_rounds_halves_up():

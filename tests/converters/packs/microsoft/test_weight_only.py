@@ -1,69 +1,53 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from onnx import helper
 
-from converters import Session, convert
+from converters import convert
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
-from converters.testing.strategies import shapes, tensors
-from tests.converters.packs.microsoft.quantized_cases import (
-    FLOATS,
-    at_opsets,
-    codes,
-    floats,
-    holder,
-    maybe,
-    on_one_thread,
-    on_x86,
-    one_of,
-    scales,
-)
+from tests.converters.packs.microsoft.drawing import quantized_strategies
+from tests.converters.packs.microsoft.fixed_cases import check_same_rounding, codes, floats, on_x86, run_converted
+
+nodes = quantized_strategies()
 
 
-@st.composite
-def nbits_cases(draw):
-    bits, block, dtype, hold = one_of(draw, 4, 2, 8), one_of(draw, 16, 32, 128), draw(FLOATS), holder(draw)
-    k, n = one_of(draw, 3 * block, 2 * block, block + 5, 7), draw(st.integers(1, 9))
-    blocks = -(-k // block)
-    kind = one_of(draw, "packed", None, *(["float"] if bits < 8 else []))
-    zeros = {
-        "packed": draw(tensors((n, -(-blocks * bits // 8)), np.uint8)),
-        "float": draw(tensors((n, blocks), dtype, low=0, high=2**bits - 1)),
-    }.get(kind)
-    groups = maybe(draw, draw(tensors((k,), np.int32, low=0, high=blocks - 1)))
-    steps = scales(draw, (n, blocks), dtype)
-    if draw(st.booleans()):
-        steps, zeros = steps.ravel(), zeros if zeros is None else zeros.ravel()
-    weights = [draw(tensors((n, blocks, block * bits // 8), np.uint8)), steps, zeros]
-    weights += [groups if bits == 4 and kind != "packed" else None, maybe(draw, draw(tensors((n,), dtype)))]
-    attrs = {"K": k, "N": n, "bits": bits, "block_size": block, "accuracy_level": one_of(draw, None, 1, 2, 3, 4)}
-    a = draw(tensors((*draw(shapes(max_rank=3, max_size=3)), k), dtype))
-    return NodeCase("MatMulNBits", [a, *map(hold, weights)], attrs)
-
-
-@st.composite
-def bnb4_cases(draw):
-    k, n, block, hold = draw(st.integers(1, 40)), draw(st.integers(1, 9)), one_of(draw, 16, 32, 64), holder(draw)
-    dtype = draw(FLOATS)
-    a = draw(tensors((*draw(shapes(max_rank=2)), k), dtype))
-    weights = [draw(tensors(((n * k + 1) // 2,), np.uint8)), scales(draw, (-(-n * k // block),), dtype)]
-    attrs = {"K": k, "N": n, "block_size": block, "quant_type": one_of(draw, 0, 1)}
-    attrs |= {"transB": maybe(draw, 1), "training_mode": maybe(draw, 1)}
-    return NodeCase("MatMulBnb4", [a, *map(hold, weights)], attrs)
-
-
-@at_opsets
-@pytest.mark.parametrize("cases", [nbits_cases, bnb4_cases])
-@given(data=st.data(), dynamic=st.booleans())
-def test_matches_onnxruntime(cases, opset, data, dynamic):
-    case = data.draw(cases())
-    # onnxruntime's inference refuses a bias of unknown size.
+def check_with_fixed_bias(case, opset, dynamic):
+    """onnxruntime's inference refuses a bias of unknown size."""
     check_plugin(case, opset=opset, dynamic=dynamic and "x5" not in case.feeds)
 
 
+@nodes.add(check=check_with_fixed_bias)
+def matmul_nbits(d):
+    bits, block, hold = d.one(4, 2, 8), d.one(16, 32, 128), d.holder()
+    k, n = d.one(3 * block, 2 * block, block + 5, 7), d.size(1, 9)
+    blocks = -(-k // block)
+    kind = d.one("packed", None, *(["float"] if bits < 8 else []))
+    zeros = {
+        "packed": d.tensor(n, -(-blocks * bits // 8), dtype="uint8"),
+        "float": d.tensor(n, blocks, low=0, high=2**bits - 1),
+    }.get(kind)
+    groups = d.maybe(d.ids(k, below=blocks)) if bits == 4 and kind != "packed" else None
+    scales = d.scales(n, blocks, dtype=d.dtype)
+    if d.flag():
+        scales, zeros = scales.ravel(), zeros if zeros is None else zeros.ravel()
+    weights = [d.tensor(n, blocks, block * bits // 8, dtype="uint8"), scales, zeros, groups, d.maybe(d.tensor(n))]
+    attrs = {"K": k, "N": n, "bits": bits, "block_size": block, "accuracy_level": d.one(None, 1, 2, 3, 4)}
+    return NodeCase("MatMulNBits", [d.tensor(*d.shape(0, 3, max_size=3), k), *map(hold, weights)], attrs)
+
+
+@nodes.add()
+def matmul_bnb4(d):
+    k, n, block, hold = d.size(1, 40), d.size(1, 9), d.one(16, 32, 64), d.holder()
+    weights = [d.tensor((n * k + 1) // 2, dtype="uint8"), d.scales(-(-n * k // block), dtype=d.dtype)]
+    attrs = {"K": k, "N": n, "block_size": block, "quant_type": d.one(0, 1)}
+    attrs |= {"transB": d.maybe(1), "training_mode": d.maybe(1)}
+    return NodeCase("MatMulBnb4", [d.tensor(*d.shape(0, 2, max_size=5), k), *map(hold, weights)], attrs)
+
+
+test_matches_the_oracle = nodes.property()
+
+
 def nbits(zeros=None, groups=None, *, b=None, n=4, k=64, bits=4, hold=Weight, **attrs):
-    b = codes((n, k // 32, 4 * bits)) if b is None else b
+    b = codes(n, k // 32, 4 * bits) if b is None else b
     weights = [b, floats(n, k // 32), zeros, groups, floats(n)]
     inputs = [floats(3, k) - 0.5, *(each if each is None else hold(each) for each in weights)]
     return NodeCase("MatMulNBits", inputs, {"K": k, "N": n, "bits": bits, "block_size": 32, **attrs})
@@ -71,7 +55,7 @@ def nbits(zeros=None, groups=None, *, b=None, n=4, k=64, bits=4, hold=Weight, **
 
 def bnb4(**attrs):
     attrs = {"K": 4, "N": 4, "block_size": 16, "quant_type": 0, **attrs}
-    return NodeCase("MatMulBnb4", [floats(2, 4), Weight(codes((8,))), Weight(floats(1))], attrs)
+    return NodeCase("MatMulBnb4", [floats(2, 4), Weight(codes(8)), Weight(floats(1))], attrs)
 
 
 @pytest.mark.parametrize("opset", [13, 21, 25, 28])
@@ -96,25 +80,23 @@ def test_a_weight_tied_to_the_embeddings_is_stored_once():
 @pytest.mark.parametrize(("hold", "dynamic"), [(Weight, False), (np.asarray, True)])
 def test_empty_weights_leave_the_bias(hold, dynamic):
     case = nbits(b=np.zeros((4, 0, 16), np.uint8), hold=hold)
-    [y] = Session(convert(case.model(dynamic=dynamic)).model).run(None, case.feeds)
+    [y] = run_converted(case, dynamic=dynamic)
     np.testing.assert_array_equal(y, np.tile(floats(4), (3, 1)))
 
 
 @on_x86
 @pytest.mark.parametrize(("bits", "hold"), [(2, Weight), (4, Weight), (8, Weight), (4, np.asarray)])
 def test_accuracy_level_4_rounds_activations_where_the_kernel_does(bits, hold):
-    case = nbits(bits=bits, hold=hold, accuracy_level=4)
-    [expected], [actual] = (on_one_thread(model, case.feeds) for model in (case.model(), convert(case.model()).model))
-    assert np.abs(actual - expected).max() < 1e-5 * np.abs(expected).max()
+    check_same_rounding(nbits(bits=bits, hold=hold, accuracy_level=4))
 
 
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        (nbits(codes((4, 1)), np.zeros(64, np.int32)), "ignores packed zero points"),
+        (nbits(codes(4, 1), np.zeros(64, np.int32)), "ignores packed zero points"),
         (nbits(None, np.zeros(64, np.int32), bits=2), "2-bit weights with g_idx"),
         (nbits(weight_prepacked=1), "prepacked"),
-        (nbits(codes((4, 1)), hold=lambda x: Weight(x) if x.ndim == 3 else x, accuracy_level=4), "are not fixed"),
+        (nbits(codes(4, 1), hold=lambda x: Weight(x) if x.ndim == 3 else x, accuracy_level=4), "are not fixed"),
         (nbits(bits=3), "bits is 3"),
         (nbits(block_size=24), "power of two"),
         (bnb4(transB=0), "ignores transB=0"),

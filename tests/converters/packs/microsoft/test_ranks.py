@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from converters import convert, verify
 from converters.testing import NodeCase, Weight
-from converters.testing.checks import shared_runtime
+from tests.converters.packs.microsoft.fixed_cases import check_undeclared
 
 rng = np.random.default_rng(0)
 
@@ -20,18 +19,6 @@ def codes(*shape):
 
 def full(value, *shape, dtype=np.float32):
     return np.full(shape, value, dtype)
-
-
-def check(case, opset, shapes):
-    """`shapes` replaces what the graph inputs declare; those that it leaves out lose their rank."""
-    model = case.model(opset)
-    for each in model.graph.input:
-        if each.name not in shapes:
-            each.type.tensor_type.ClearField("shape")
-        for dim, name in zip(each.type.tensor_type.shape.dim, shapes.get(each.name, ()), strict=False):
-            dim.dim_param = name
-    verification = verify(model, convert(model, opset=opset), inputs=case.feeds, runtime=shared_runtime())
-    assert verification.status == "passed", verification.to_dict()
 
 
 @pytest.mark.parametrize("caches", [(), ("rows", "width")], ids=["fixed caches", "free caches"])
@@ -49,7 +36,7 @@ def test_rotary_attention_with_a_free_length_and_a_fixed_head_size_needs_no_newe
         np.sin(angles),
     ]
     case = NodeCase("GroupQueryAttention", inputs, {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1}, 3)
-    check(case, 13, {"x0": ("batch", "length"), "x7": caches, "x8": caches})
+    check_undeclared(case, x0=("batch", "length"), x7=caches, x8=caches)
 
 
 MASKS = {
@@ -66,7 +53,7 @@ MASKS = {
 @pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
 def test_a_mask_of_unknown_rank(mask, opset):
     inputs = [normal(2, 3, 4), Weight(normal(4, 12)), Weight(normal(12)), np.int32(mask)]
-    check(NodeCase("Attention", inputs, {"num_heads": 2}), opset, {})
+    check_undeclared(NodeCase("Attention", inputs, {"num_heads": 2}), opset)
 
 
 def quantized_lstm():
@@ -109,14 +96,8 @@ CASES = [
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.op_type)
 def test_inputs_of_unknown_rank(case):
-    check(case, 13, {})
+    check_undeclared(case)
 
 
 def test_the_standard_linear_attention_gets_inputs_of_known_rank():
-    check(linear_attention(), 27, {})
-
-
-@pytest.mark.parametrize(("batch", "free"), [(1, ()), (3, ()), (4, ("batch",))])
-def test_a_skip_of_another_batch_size_is_cycled_through(batch, free):
-    case = NodeCase("SkipLayerNormalization", [normal(batch, 3, 4), Weight(normal(2, 3, 4)), Weight(normal(4))])
-    check(case, 13, {"x0": free})
+    check_undeclared(linear_attention(), 27)
