@@ -39,6 +39,8 @@ def embed_layer_normalization(
     """BERT's word, position and segment embeddings, summed and normalized."""
     if position_ids is None:
         position_ids = op.Range(0, ids.dim(1), 1)
+    elif position_ids.shape is not None and position_ids.rank != 2:
+        raise Decline(f"position_ids has {position_ids.rank} dimensions, not 2")
     total = widen(op.Gather(words, ids)) + widen(op.Gather(positions, position_ids))
     if (rows := _segment_rows(op, segment_ids, segments)) is not None:
         total = total + widen(rows)

@@ -56,6 +56,17 @@ def _working_dtype(x: Value, scale: Value) -> str:
     return "float64" if "float64" in names else "float16" if names == {"float16"} else "float32"
 
 
+def _check_broadcast(x: Value, *weights: Value | None) -> None:
+    """The kernels broadcast a weight to the input. A product would also broadcast the input to the weight."""
+    for weight in weights:
+        if weight is not None and weight.shape is not None and x.shape is not None:
+            pairs = zip(reversed(weight.shape), reversed(x.shape), strict=False)
+            if weight.rank > x.rank or any(type(a) is type(b) is int and a not in (1, b) for a, b in pairs):
+                raise Decline(
+                    f"a weight of shape {list(weight.shape)} does not broadcast to the input, {list(x.shape)}"
+                )
+
+
 def parse_layer_normalization(node: OnnxNode, target: Operator) -> None:
     """Layer normalization as onnxruntime had it before opset 17."""
     # Its schema takes any attribute, and published files misspell some. Left unread here, they get a warning.
@@ -71,6 +82,7 @@ def layer_normalization(source: Operator) -> Graph:
     x, scale = op.create_inputs(2)
     bias = op.create_input(2) if source.get_attr("has_bias") else None
     axis, epsilon, stash_type = map(source.get_attr, ("axis", "epsilon", "stash_type"))
+    _check_broadcast(x, scale, bias)
     dtype, saves, working = scale.dtype, any(op.used_outputs[1:]), _working_dtype(x, scale)
     x, scale, bias = x.to(working), scale.to(working), None if bias is None else bias.to(working)
     # The standard op would round float64 statistics to float32.
@@ -93,6 +105,7 @@ def simplified_layer_normalization(
     op: Builder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Outputs:
     """RMS normalization."""
+    _check_broadcast(x, scale)
     dtype, saves, working = scale.dtype, op.used_outputs[1], _working_dtype(x, scale)
     x, scale = x.to(working), scale.to(working)
     # The standard op's scale may not vary along the axes that are not normalized.

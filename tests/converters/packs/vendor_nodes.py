@@ -1,18 +1,14 @@
-"""Checks, tables of node strategies and inputs for the ops whose oracle is a numpy reference."""
+"""Checks and inputs for the ops whose oracle is a numpy reference."""
 
 from dataclasses import replace
 
 import numpy as np
 import onnxruntime
-import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from converters import Session, convert, verify
 from converters.conversion.result import outcome_of
 from converters.testing import NodeCase, check_declines, check_plugin
 from converters.testing.checks import shared_runtime
-from tests.converters.packs.microsoft.drawing import NEWEST, Draw
 
 
 def run(case, opset=None, dynamic=False):
@@ -47,31 +43,6 @@ def check_generated_inputs(case, dynamic=False):
 
 def check_unknown_attribute(case):
     check_declines(replace(case, attrs={**case.attrs, "novelty": 1}), match="novelty")
-
-
-class Nodes:
-    """Functions from a `Draw` to a `NodeCase`. `property()` makes the test that checks them all."""
-
-    def __init__(self):
-        self._rows = []
-
-    def add(self, dtypes=("float32", "float16"), opsets=(13, NEWEST), exact=False):
-        def register(build):
-            check = check_exactly if exact else check_plugin
-            self._rows += [pytest.param(build, dtypes, check, n, id=f"{build.__name__}-{n}") for n in opsets]
-            return build
-
-        return register
-
-    def property(self):
-        @pytest.mark.parametrize(("build", "dtypes", "check", "opset"), self._rows)
-        @settings(max_examples=settings().max_examples // 3)
-        @given(data=st.data())
-        def test(build, dtypes, check, opset, data):
-            case = data.draw(st.composite(lambda draw: build(Draw(draw, draw(st.sampled_from(dtypes)))))())
-            check(case, opset=opset, dynamic=data.draw(st.booleans(), label="dynamic"))
-
-        return test
 
 
 def ones(*shape, dtype=np.float32):

@@ -2,9 +2,15 @@ import numpy as np
 import pytest
 
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
-from tests.converters.packs.vendor_nodes import Nodes, check_generated_inputs, check_unknown_attribute, ones, run
+from tests.converters.packs.drawing import Strategies
+from tests.converters.packs.vendor_nodes import (
+    check_generated_inputs,
+    check_unknown_attribute,
+    ones,
+    run,
+)
 
-nodes = Nodes()
+nodes = Strategies()
 EMPTY = Weight(np.zeros(0, np.float32))
 
 

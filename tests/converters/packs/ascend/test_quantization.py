@@ -5,8 +5,8 @@ import pytest
 from converters import convert
 from converters.testing import NodeCase, Weight, check_declines
 from custom_op.errors import OnnxPluginError
+from tests.converters.packs.drawing import Strategies
 from tests.converters.packs.vendor_nodes import (
-    Nodes,
     check_exactly,
     check_generated_inputs,
     check_unknown_attribute,
@@ -15,7 +15,7 @@ from tests.converters.packs.vendor_nodes import (
     run,
 )
 
-nodes = Nodes()
+nodes = Strategies()
 EMPTY = Weight(np.zeros(0, np.float32))
 
 
@@ -31,7 +31,7 @@ def packed(floats, high_word=0):
     return Weight(np.asarray(floats, np.float32).view(np.uint32).astype(np.uint64) | np.uint64(high_word << 32))
 
 
-@nodes.add(exact=True)
+@nodes.add(check=check_exactly)
 def dynamic_quant(d):
     x = eighths(d, *d.shape(1, 2), 12, low=-16, high=15) * d.tensor(1, dtype="int8", low=0, high=4)
     x[..., 0] = d.one(127 / 4, 0)  # A scale of 1/4 makes ties.
@@ -42,7 +42,7 @@ def dynamic_quant(d):
     return node("NPUDynamicQuant", x, *rest, outputs=2, dst_type=d.maybe(2))
 
 
-@nodes.add(exact=True)
+@nodes.add(check=check_exactly)
 def quantize(d):
     x = eighths(d, *d.shape(1, 3), low=-90, high=90)
     axis = d.size(-x.ndim, x.ndim - 1)
@@ -77,7 +77,7 @@ def weight_quant_matmul(d):
     )
 
 
-@nodes.add(exact=True)
+@nodes.add(check=check_exactly)
 def ascend_quant(d):
     kind, bits = d.one((None, 8), ("INT8    ", 8), ("INT4", 4), ("INT16", 16))
     return node(

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from converters.testing import NodeCase, check_declines
+from tests.converters.packs.drawing import NEWEST, Strategies
 from tests.converters.packs.vendor_nodes import (
-    NEWEST,
-    Nodes,
+    check_exactly,
     check_generated_inputs,
     check_unknown_attribute,
     ones,
@@ -12,21 +12,21 @@ from tests.converters.packs.vendor_nodes import (
     run,
 )
 
-nodes = Nodes()
+nodes = Strategies()
 
 
 def node(op_type, *inputs, **attrs):
     return NodeCase(op_type, inputs, attrs, domain="npu")
 
 
-@nodes.add(dtypes=("int64", "int32"), exact=True)
+@nodes.add(dtypes=("int64", "int32"), check=check_exactly)
 def one_hot(d):
     indices = d.tensor(*d.shape(1, 3, min_size=0), low=-3, high=6)
     attrs = {"num_classes": d.maybe(d.size(-1, indices.ndim)), "on_value": d.maybe(5), "off_value": d.maybe(-2)}
     return node("NPUOneHot", indices, depth=d.size(1, 5), **attrs)
 
 
-@nodes.add(dtypes=("float32", "int32"), exact=True)
+@nodes.add(dtypes=("float32", "int32"), check=check_exactly)
 def slice_by_size(d):
     x = d.tensor(*d.shape(1, 3, max_size=5))
     offsets = [d.size(0, size) for size in x.shape]
@@ -34,7 +34,7 @@ def slice_by_size(d):
     return node("NPUSlice", x, offsetss=offsets, sizes=sizes)
 
 
-@nodes.add(dtypes=("float32", "int32"), exact=True)
+@nodes.add(dtypes=("float32", "int32"), check=check_exactly)
 def strided_slice(d):
     kinds = [d.one("slice", "slice", "shrink_axis", "new_axis") for _ in range(d.size(1, 3))]
     kinds.insert(d.size(0, len(kinds)), d.one("ellipsis", "slice"))
@@ -50,7 +50,7 @@ def strided_slice(d):
     return node("NPUIndexing", d.tensor(*d.shape(4, 5, min_size=3)), **attrs)
 
 
-@nodes.add(exact=True)
+@nodes.add(check=check_exactly)
 def format_cast(d):
     return node("NPUFormatCast", d.tensor(*d.shape(1, 4)), acl_format=d.maybe(29), customize_dtype=d.maybe(1))
 

@@ -4,9 +4,10 @@ import pytest
 from converters import convert
 from converters.conversion import BlockedError
 from converters.testing import NodeCase, Weight, check_declines
-from tests.converters.packs.vendor_nodes import NEWEST, Nodes, check_generated_inputs, check_unknown_attribute, ones
+from tests.converters.packs.drawing import NEWEST, Strategies
+from tests.converters.packs.vendor_nodes import check_exactly, check_generated_inputs, check_unknown_attribute, ones
 
-nodes = Nodes()
+nodes = Strategies()
 
 
 def node(operator, *inputs, domain="org.pytorch.aten", **attrs):
@@ -17,14 +18,14 @@ def fixed(*numbers):
     return [Weight(np.array(each)) for each in numbers]
 
 
-@nodes.add(exact=True)
+@nodes.add(check=check_exactly)
 def embedding(d):
     indices = d.ids(*d.shape(1, 3, min_size=0), below=5, dtype=d.one("int64", "int32"))
     options = d.one(fixed(-1, False, False), fixed(2, True, True), [])
     return node("embedding", d.weight(5, 3), indices, *options, overload_name=d.maybe(""))
 
 
-@nodes.add(dtypes=("float32", "float16", "int64"), exact=True)
+@nodes.add(dtypes=("float32", "float16", "int64"), check=check_exactly)
 def triu(d):
     diagonal = d.maybe(d.weight(*d.one((), (1,)), dtype="int64", low=-5, high=5))
     return node("triu", d.tensor(*d.shape(2, 4)), diagonal, domain=d.one("org.pytorch.aten", ""))

@@ -16,7 +16,7 @@ from converters.testing import NodeCase, Weight, broadcastable_shapes, check_cus
 from custom_op._scope import Registry, use_registry
 from custom_op.operators import find_op
 from onnx_plugin import decomposition
-from tests.converters.packs.microsoft.drawing import NEWEST, OLDEST
+from tests.converters.packs.drawing import NEWEST, OLDEST
 from tests.models import run
 
 POOL_PLUGIN = Path(__file__).parents[4] / "samples" / "average_pool_3d" / "plugin.py"

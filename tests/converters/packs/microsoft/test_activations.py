@@ -3,7 +3,7 @@ import pytest
 
 from converters import convert
 from converters.testing import NodeCase
-from tests.converters.packs.microsoft.drawing import Strategies
+from tests.converters.packs.drawing import Strategies
 from tests.converters.packs.microsoft.fixed_cases import run_converted
 
 nodes = Strategies()

@@ -1,7 +1,7 @@
 import numpy as np
 
 from converters.testing import NodeCase
-from tests.converters.packs.microsoft.drawing import Strategies
+from tests.converters.packs.drawing import Strategies
 
 nodes = Strategies()
 

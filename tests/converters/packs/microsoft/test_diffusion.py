@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from converters.testing import NodeCase, check_declines, check_plugin
-from tests.converters.packs.microsoft.drawing import Strategies
+from tests.converters.packs.drawing import Strategies
 from tests.converters.packs.microsoft.fixed_cases import normal
 
 nodes = Strategies()

@@ -1,5 +1,7 @@
-from converters.testing import NodeCase, Weight
-from tests.converters.packs.microsoft.drawing import Strategies
+import numpy as np
+
+from converters.testing import NodeCase, Weight, check_declines
+from tests.converters.packs.drawing import Strategies
 
 nodes = Strategies()
 
@@ -51,3 +53,9 @@ def word_conv_embedding(d):
 
 
 test_matches_the_oracle = nodes.property()
+
+
+def test_positions_of_another_rank_are_declined():
+    ids, table, gamma = np.zeros((2, 3), np.int32), np.ones((5, 4), np.float32), np.ones(4, np.float32)
+    inputs = [ids, None, table, table, None, gamma, gamma, None, ids[None]]
+    check_declines(NodeCase("EmbedLayerNormalization", inputs, outputs=2), match="3 dimensions")

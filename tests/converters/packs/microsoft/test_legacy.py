@@ -4,7 +4,7 @@ import pytest
 
 from converters.catalog import Catalog
 from converters.testing import NodeCase, check_declines, check_plugin
-from tests.converters.packs.microsoft.drawing import NEWEST, Strategies
+from tests.converters.packs.drawing import NEWEST, Strategies
 from tests.converters.packs.microsoft.fixed_cases import check_undeclared, normal
 
 nodes = Strategies()

@@ -6,7 +6,7 @@ import pytest
 
 from converters import convert
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
-from tests.converters.packs.microsoft.drawing import quantized_strategies
+from tests.converters.packs.drawing import quantized_strategies
 from tests.converters.packs.microsoft.fixed_cases import check_same_rounding, codes, floats, normal, on_x86
 
 nodes = quantized_strategies()

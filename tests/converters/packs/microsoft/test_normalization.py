@@ -4,7 +4,7 @@ import pytest
 
 from converters import convert
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
-from tests.converters.packs.microsoft.drawing import NEWEST, Strategies
+from tests.converters.packs.drawing import NEWEST, Strategies
 from tests.converters.packs.microsoft.fixed_cases import check_undeclared, normal, run_converted
 
 nodes = Strategies()
@@ -122,6 +122,13 @@ def test_a_misspelt_attribute_is_ignored_as_onnxruntime_does_but_warned_of():
     case = NodeCase("LayerNormalization", [TOTAL, GAMMA], {"epsion": 0.5}, domain="")
     check_plugin(case)
     assert any("epsion" in warning for warning in convert(case.model()).report.to_dict()["warnings"])
+
+
+@pytest.mark.parametrize("op_type", ["LayerNormalization", "SimplifiedLayerNormalization"])
+@pytest.mark.parametrize(("x", "scale"), [((4, 1), (4,)), ((4, 4), (1, 4, 4)), ((2, 2), (4,))])
+def test_a_scale_that_outgrows_the_input_is_declined_as_onnxruntime_refuses_it(op_type, x, scale):
+    case = NodeCase(op_type, [np.ones(shape, np.float32) for shape in (x, scale)], {"axis": 0}, domain="")
+    check_declines(case, match="does not broadcast")
 
 
 def test_statistics_are_saved_in_the_stash_type():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from converters.testing import NodeCase, Weight, check_declines
-from tests.converters.packs.microsoft.drawing import BYTES, quantized_strategies
+from tests.converters.packs.drawing import BYTES, quantized_strategies
 from tests.converters.packs.microsoft.fixed_cases import codes, on_one_thread, on_x86, run_converted
 
 nodes = quantized_strategies()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
-from tests.converters.packs.microsoft.drawing import BYTES, OPERAND_TYPES, quantized_strategies
+from tests.converters.packs.drawing import BYTES, OPERAND_TYPES, quantized_strategies
 from tests.converters.packs.microsoft.fixed_cases import codes
 
 nodes = quantized_strategies()

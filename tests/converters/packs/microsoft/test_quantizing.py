@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from converters.testing import NodeCase, Weight, check_plugin
-from tests.converters.packs.microsoft.drawing import quantized_strategies
+from tests.converters.packs.drawing import quantized_strategies
 from tests.converters.packs.microsoft.fixed_cases import floats
 
 nodes = quantized_strategies()

@@ -4,7 +4,7 @@ from onnx import helper
 
 from converters import convert
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
-from tests.converters.packs.microsoft.drawing import quantized_strategies
+from tests.converters.packs.drawing import quantized_strategies
 from tests.converters.packs.microsoft.fixed_cases import check_same_rounding, codes, floats, on_x86, run_converted
 
 nodes = quantized_strategies()

@@ -2,16 +2,15 @@ import numpy as np
 import pytest
 
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
+from tests.converters.packs.drawing import NEWEST, Strategies
 from tests.converters.packs.vendor_nodes import (
-    NEWEST,
-    Nodes,
     check_generated_inputs,
     check_unknown_attribute,
     deformable_attention_inputs,
     ones,
 )
 
-nodes = Nodes()
+nodes = Strategies()
 DOMAINS = ("mmcv", "mmdeploy", "")
 
 

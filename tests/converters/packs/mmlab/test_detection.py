@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from converters.testing import NodeCase, check_declines
+from tests.converters.packs.drawing import Strategies
 from tests.converters.packs.vendor_nodes import (
-    Nodes,
+    check_exactly,
     check_generated_inputs,
     check_unknown_attribute,
     eighths,
@@ -14,7 +15,7 @@ from tests.converters.packs.vendor_nodes import (
     run,
 )
 
-nodes = Nodes()
+nodes = Strategies()
 OVERLAPS = (0.5, 0.25, 0.1, 0.0, 1.0)
 
 
@@ -22,7 +23,7 @@ def node(op_type, *inputs, outputs=1, **attrs):
     return NodeCase(op_type, inputs, attrs, outputs, domain="mmdeploy")
 
 
-@nodes.add(exact=True)
+@nodes.add(check=check_exactly)
 def batched_nms(d):
     batch, count, classes, indexed = d.size(1, 3), d.one(12, 30, 1, 0), d.size(1, 3), d.flag()
     return node(
@@ -42,14 +43,14 @@ def batched_nms(d):
     )
 
 
-@nodes.add(exact=True)
+@nodes.add(check=check_exactly)
 def non_max_suppression(d):
     count = d.one(12, 30, 1, 0)
     attrs = {"iou_threshold": d.one(*OVERLAPS), "offset": d.one(None, 0, 1)}
     return NodeCase("NonMaxSuppression", [lattice_boxes(d, count), eighths(d, count, low=-1)], attrs, domain="mmcv")
 
 
-@nodes.add(dtypes=("float32", "int32", "int64", "float16"), exact=True)
+@nodes.add(dtypes=("float32", "int32", "int64", "float16"), check=check_exactly)
 def gather_topk(d):
     batch, rows = d.one((2,), (), (2, 3)), d.size(1, 5)
     data = d.tensor(*[d.one(size, 1) for size in batch], rows, *d.one((4,), (), (2, 3)))

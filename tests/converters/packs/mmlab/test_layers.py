@@ -2,9 +2,10 @@ import pytest
 
 from converters import convert, verify
 from converters.testing import NodeCase, check_declines
-from tests.converters.packs.vendor_nodes import Nodes, check_generated_inputs, check_unknown_attribute, ones
+from tests.converters.packs.drawing import Strategies
+from tests.converters.packs.vendor_nodes import check_exactly, check_generated_inputs, check_unknown_attribute, ones
 
-nodes = Nodes()
+nodes = Strategies()
 
 
 def node(op_type, *inputs, **attrs):
@@ -29,7 +30,7 @@ def gelu(d):
     return node("Gelu", d.tensor(*d.shape(1, 3, min_size=0), specials=(0, 30, -30)))
 
 
-@nodes.add(dtypes=("float32", "int64"), exact=True)
+@nodes.add(dtypes=("float32", "int64"), check=check_exactly)
 def mark(d):
     labels = {"dtype": 1, "shape": [2, 3], "func": "head", "type": "input", "name": "x", "id": 0, "op": d.maybe("any")}
     return node("Mark", d.tensor(*d.shape(1, 3, min_size=0)), **labels)

@@ -3,9 +3,8 @@ import pytest
 
 from converters.packs.aten.references.sampling import grid_sample
 from converters.testing import NodeCase, Weight, check_declines
+from tests.converters.packs.drawing import NEWEST, Strategies
 from tests.converters.packs.vendor_nodes import (
-    NEWEST,
-    Nodes,
     check_generated_inputs,
     check_unknown_attribute,
     ones,
@@ -13,7 +12,7 @@ from tests.converters.packs.vendor_nodes import (
     run,
 )
 
-nodes = Nodes()
+nodes = Strategies()
 
 
 def node(op_type, *inputs, **attrs):

@@ -5,8 +5,8 @@ from converters import convert, verify
 from converters.conversion import BlockedError
 from converters.packs.qonnx import DOMAINS
 from converters.testing import NodeCase, Weight, check_declines
+from tests.converters.packs.drawing import Strategies
 from tests.converters.packs.vendor_nodes import (
-    Nodes,
     check_exactly,
     check_generated_inputs,
     check_unknown_attribute,
@@ -15,7 +15,7 @@ from tests.converters.packs.vendor_nodes import (
     run,
 )
 
-nodes = Nodes()
+nodes = Strategies()
 MODES = ("ROUND", "half_even", "CEIL", "floor", "UP", "DOWN", "HALF_UP", "Half_Down")
 
 
@@ -38,30 +38,30 @@ def form(d):
     return {"signed": d.one(1, 0), "narrow": d.one(0, 1), "rounding_mode": d.one(None, *MODES)}
 
 
-@nodes.add(exact=True)
+@nodes.add(check=check_exactly)
 def quant(d):
     inputs = [values(d), parameter(d, 0.25, 0.5, 0.0371), parameter(d, 0, 3, -1), parameter(d, 4, 1, 2, 8, 32)]
     return node(d.one("Quant", "IntQuant"), *inputs, domain=d.one(*DOMAINS), **form(d))
 
 
-@nodes.add(exact=True)
+@nodes.add(check=check_exactly)
 def bipolar_quant(d):
     return node("BipolarQuant", values(d), parameter(d, 0.25, 0.0371), domain=d.one(*DOMAINS))
 
 
-@nodes.add(exact=True)
+@nodes.add(check=check_exactly)
 def trunc_1(d):
     inputs = [values(d), parameter(d, 0.25, 0.0371), parameter(d, 0, 3), parameter(d, 8, 6), parameter(d, 4, 1, 6)]
     return node("Trunc", *inputs, rounding_mode=d.one(None, *MODES))
 
 
-@nodes.add(exact=True)
+@nodes.add(check=check_exactly)
 def trunc_2(d):
     inputs = [values(d), parameter(d, 0.25, 0.0371), parameter(d, 0, 3), parameter(d, 8)]
     return node("Trunc", *inputs, parameter(d, 1, 0.3, 0.125), parameter(d, 4, 1, 6), **form(d))
 
 
-@nodes.add(dtypes=("float32",), exact=True)
+@nodes.add(dtypes=("float32",), check=check_exactly)
 def float_quant(d):
     layout = d.one((4, 3, 7, 448), (5, 2, 15, 57344), (2, 1, 1, 100), (3, 2, -1, 28), (8, 7, 127, 3e38))
     inputs = [values(d), parameter(d, 0.25, 0.00223, 900), *(d.either(np.float32(each)) for each in layout)]
@@ -69,7 +69,7 @@ def float_quant(d):
     return node("FloatQuant", *inputs, rounding_mode=d.one(None, *MODES), has_subnormal=d.maybe(0), **overflow)
 
 
-@nodes.add(dtypes=("float32", "float16", "int32"), exact=True)
+@nodes.add(dtypes=("float32", "float16", "int32"), check=check_exactly)
 def multi_threshold(d):
     rank, layout = d.one((4, None), (2, None), (3, None), (2, "NC"), (3, "NCW"), (4, "NCHW"), (4, "NHWC"))
     inputs = [eighths(d, *[3] * rank, low=-2, high=2), d.either(eighths(d, d.one(3, 1), d.size(1, 9), low=-2, high=2))]

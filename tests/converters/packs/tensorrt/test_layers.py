@@ -3,9 +3,8 @@ import pytest
 
 from converters.packs.tensorrt.references import attention
 from converters.testing import NodeCase, Weight, check_declines
+from tests.converters.packs.drawing import NEWEST, Strategies
 from tests.converters.packs.vendor_nodes import (
-    NEWEST,
-    Nodes,
     check_generated_inputs,
     check_unknown_attribute,
     deformable_attention_inputs,
@@ -13,7 +12,7 @@ from tests.converters.packs.vendor_nodes import (
     run,
 )
 
-nodes = Nodes()
+nodes = Strategies()
 
 
 def node(op_type, *inputs, **attrs):

@@ -5,8 +5,8 @@ import pytest
 
 from converters import convert, verify
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
+from tests.converters.packs.drawing import Strategies
 from tests.converters.packs.vendor_nodes import (
-    Nodes,
     check_exactly,
     check_generated_inputs,
     check_unknown_attribute,
@@ -16,7 +16,7 @@ from tests.converters.packs.vendor_nodes import (
     run,
 )
 
-nodes = Nodes()
+nodes = Strategies()
 OVERLAPS = (0.5, 0.25, 0.1, 0.0, 1.0, -0.5, 1.5)
 
 
@@ -41,7 +41,7 @@ def efficient(d, anchored):
     return NodeCase("EfficientNMS_TRT", inputs, attrs, outputs=4, domain=d.one("TRT", "trt.plugins", ""))
 
 
-@nodes.add(exact=True)
+@nodes.add(check=check_exactly)
 def efficient_nms(d):
     return efficient(d, anchored=False)
 
@@ -70,12 +70,12 @@ def batched(d, **attrs):
     return NodeCase(d.one("BatchedNMS_TRT", "BatchedNMSDynamic_TRT"), inputs, attrs, d.one(4, 4, 2, 1), domain="")
 
 
-@nodes.add(exact=True)
+@nodes.add(check=check_exactly)
 def batched_nms(d):
     return batched(d, isNormalized=d.maybe(1))
 
 
-@nodes.add(exact=True)
+@nodes.add(check=check_exactly)
 def batched_nms_in_pixels(d):
     return batched(d, isNormalized=0, caffeSemantics=d.one(None, 0, 1))
 

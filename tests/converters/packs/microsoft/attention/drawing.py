@@ -9,7 +9,7 @@ from converters import convert, verify
 from converters.testing.checks import shared_runtime
 from converters.testing.strategies import tensors
 from converters.verification.conclusion import UNTELLING
-from tests.converters.packs.microsoft.drawing import NEWEST, OLDEST
+from tests.converters.packs.drawing import NEWEST, OLDEST
 
 LOWEST = float(np.finfo(np.float32).min)
 
