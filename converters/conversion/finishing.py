@@ -41,11 +41,12 @@ def finish(proto: ModelProto, root: Scope, before: Survey, released: set[str], o
         # From version 4 on an input overrides its initializer, which must not happen to one that a plugin has read.
         fixed = {name for name, facts in root.known.items() if facts and facts.constant and facts.constant.relied_on}
         _drop(proto.graph.input, lambda value: value.name in fixed)
-    unused = released - after.read
-    for graph in after.graphs:
+    unused, repeats_node_names = released - after.read, before.repeats_node_names
+    # Inner graphs come first: dropping a node copies the others, and leaves the survey with their old subgraphs.
+    for graph in reversed(after.graphs):
         _drop_unused(graph, unused, after)
-    for graph in after.graphs if before.repeats_node_names else ():
-        _rename_repeats(graph, before)
+        if repeats_node_names:
+            _rename_repeats(graph, before)
     _store_custom_ops(proto, root.custom_ops, after)
     _set_imports(proto, opset, after)
     return after

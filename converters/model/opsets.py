@@ -1,6 +1,6 @@
 """Opset imports, and what they make of a node."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from onnx import FunctionProto, ModelProto, NodeProto
 
@@ -12,10 +12,14 @@ NEWEST_RUNNABLE = 28
 class _Versions(dict[str, int]):
     """Indexing answers for any domain; `in`, `get` and iteration see only the imported ones."""
 
+    functions: Sequence[FunctionProto] = ()
+    """A model need not import a domain that only its functions use."""
+
     def __missing__(self, domain: str) -> int:
-        if domain == "ai.onnx":
-            return self[""]
-        return 1 if domain else NEWEST_RUNNABLE
+        if not plain_domain(domain):
+            return self.get("", NEWEST_RUNNABLE)
+        imported = (opset_versions(function) for function in self.functions)
+        return next((versions[domain] for versions in imported if domain in versions), 1)
 
 
 def plain_domain(domain: str) -> str:
@@ -25,7 +29,10 @@ def plain_domain(domain: str) -> str:
 
 def opset_versions(proto: ModelProto | FunctionProto) -> Mapping[str, int]:
     """The version of each domain, "" being the default one. The last of repeated imports wins, as in onnxruntime."""
-    return _Versions((plain_domain(entry.domain), entry.version) for entry in proto.opset_import)
+    versions = _Versions((plain_domain(entry.domain), entry.version) for entry in proto.opset_import)
+    if isinstance(proto, ModelProto):
+        versions.functions = proto.functions
+    return versions
 
 
 def origin_type(node: NodeProto, versions: Mapping[str, int]) -> str:

@@ -48,6 +48,11 @@ MODELS = {
         11,
     ),
     "functions": parse(f"{IO} {{ t = acme.Outer(x, b) y = acme.Plain(t) }}", 15, FUNCTIONS),
+    "a domain that only a function imports": parse(
+        f"{IO} {{ t = {GELU}(x, b) y = acme.Recode(t) }}",
+        functions="""<domain: "acme", opset_import: ["ai.onnx.ml": 2]> Recode (v) => (w) {
+        w = ai.onnx.ml.LabelEncoder<keys_floats=[0.0], values_floats=[1.0], default_float=2.0>(v) }""",
+    ),
     "omitted slots": parse(
         """(float[2,N,4] x, float[4] b) => (float[2,N,4] y, float[2,N,4] s) {
         y, "", "", s = com.microsoft.SkipLayerNormalization(x, x, b, "", b) }"""
@@ -112,6 +117,18 @@ def test_what_is_untouched_survives_and_what_is_left_unused_goes():
     assert op_types(result) == ["Relu", "Mul"]
     assert [numpy_helper.to_array(each) for each in result.graph.initializer] == [7, 3]
     assert [(each.domain, each.version) for each in result.opset_import] == [("", 17)]
+
+
+def test_a_subgraph_is_tidied_after_a_constant_around_it_goes():
+    decomposition(source="Gain", domain="acme")(lambda op, x, gain: x * float(gain.constant))
+    model = parse(
+        """(float[4] x, bool c) => (float[4] y) { g = Constant<value_float=2.0>() t = acme.Gain(x, g)
+        y = If(c) <then_branch = a () => (float[4] r) <float h = {3}> { [n] s = acme.Gain(t, h) [n] r = Neg(s) },
+                   else_branch = e () => (float[4] r) { r = Neg(t) }> }"""
+    )
+    result, x = converted(model), np.float32([1, 2, 3, 4])
+    assert_same(run(result, {"x": x, "c": np.array(True)}), [-6 * x])
+    assert "h" not in [each.name for each in result.graph.node[-1].attribute[0].g.initializer]
 
 
 def test_a_model_with_nothing_to_convert_is_unchanged():
