@@ -7,7 +7,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
 from converters.model.limits import check_nesting
 from converters.model.names import node_label, require_text
-from converters.model.scopes import initializer_names, subgraphs
+from converters.model.scopes import initializer_names, node_reads, subgraphs, walk_nodes
 from converters.model.views import NodeView, views_of
 from custom_op.errors import InputError
 
@@ -46,6 +46,24 @@ def _refuse_repeats(names: list[str], role: str) -> None:
             raise InputError(f"value '{name}' is defined twice: more than one {role} has that name")
 
 
+def _refuse_redefinitions(
+    subgraph: GraphProto, owner: NodeProto, nodes: list[NodeView], earlier: dict[str, int]
+) -> None:
+    """Only names that `owner` follows from count: onnxruntime often accepts those of other earlier nodes."""
+    again = {name: node for node in walk_nodes(subgraph) for name in node.output[:] if name and name in earlier}
+    upstream, pending = {-1}, [owner] if again else []
+    while pending:
+        found = {earlier.get(name, -1) for name in node_reads(pending.pop())} - upstream
+        upstream |= found
+        pending += [nodes[index].proto for index in found]
+    for name, node in again.items():
+        if earlier[name] in upstream:
+            raise InputError(
+                f"value '{name}' is defined twice: by node '{node_label(node)}' in a subgraph of node "
+                f"'{node_label(owner)}', and in the graph around it"
+            )
+
+
 class _Sorter:
     def __init__(self) -> None:
         self.changed = False
@@ -81,6 +99,7 @@ class _Sorter:
                         captured.setdefault(index, {})[name] = reader
                         if name not in producers:
                             early.setdefault(name, reader)
+                    _refuse_redefinitions(subgraph, node, nodes, producers)
             for name in writes:
                 if name not in producers:
                     producers[name] = index

@@ -61,9 +61,10 @@ def test_free_nodes_keep_their_order():
     assert [node.output[0] for node in model.graph.node] == list("cbayd")
 
 
-def test_a_subgraph_may_use_the_name_of_a_later_value():
-    branch = "t () => (float y) { y = Neg(x) }"
-    assert not sort_nodes(_model(f"g (bool x) => (float y) {{ y = If(x) <then_branch = {branch}> }}"))
+@pytest.mark.parametrize("name", ["y", "apart"])
+def test_a_subgraph_may_use_the_name_of_a_value_that_it_does_not_follow_from(name):
+    branch = f"t () => (float {name}) {{ {name} = Neg(x) }}"
+    assert not sort_nodes(_model(f"g (bool x) => (float y) {{ apart = Not(x)  y = If(x) <then_branch = {branch}> }}"))
 
 
 @pytest.mark.parametrize(
@@ -77,6 +78,8 @@ def test_a_subgraph_may_use_the_name_of_a_later_value():
         ("{ y = If(x) <then_branch = t () => (float r) { r = Neg(ghost) }> }", "'ghost' is undefined.*'Neg_r'"),
         ("{ a = If(x) <then_branch = t () => (float r) { r = Neg(x) }>  y = Neg(r) }", "'r' is undefined"),
         ("{ y = Neg(x)  y = Relu(x) }", "'y' is defined twice: by node 'Neg_y' and by node 'Relu_y'"),
+        ("{ y = If(x) <then_branch = t () => (float x) { x = RandomNormal() }> }", "'x' is defined twice.*'If_y'"),
+        ("{ a = Neg(x)  c = Neg(a)  y = If(c) <then_branch = t () => (float a) { a = Abs(x) }> }", "'a' is defined tw"),
         ("{ y, y = Split(x) }", "'y' is defined twice"),
         ("{ x = Constant <value_int = 1> ()  y = Neg(x) }", "'x' is defined twice"),
         ("<float w = {1}, float w = {2}> { y = Neg(w) }", "'w' is defined twice"),
