@@ -17,7 +17,7 @@ class ModelFolders:
     """
 
     def __init__(self, model: Path) -> None:
-        named, *linked = (hop.parent for hop in _hops(model))
+        named, *linked = (hop.parent for hop in link_chain(model))
         self._folders = [named, *(folder for folder in linked if not _is_shared_store(folder.parent))]
         self._repositories = [
             parent.parent
@@ -35,7 +35,7 @@ class ModelFolders:
         """Whether `path`, whose links end at `real`, is the model's own."""
         if any(map(real.is_relative_to, (*self._folders, *self._repositories))):
             return True
-        store, folders = real.parent.parent, {hop.parent for hop in _hops(path)}
+        store, folders = real.parent.parent, {hop.parent for hop in link_chain(path)}
         return _is_shared_store(store) and any(
             store == repository.with_name("blobs") and repository / "blobs" in folders
             for repository in self._repositories
@@ -47,7 +47,8 @@ def without_folder_links(path: Path) -> Path:
     return Path(os.path.realpath(path.parent), path.name)
 
 
-def _hops(path: Path) -> list[Path]:
+def link_chain(path: Path) -> list[Path]:
+    """The entries that a path leads through: itself, and while that is a link, what it points to."""
     hops = [without_folder_links(path)]
     while os.path.islink(hops[-1]) and len(hops) < _MAX_LINKS:
         hops.append(without_folder_links(hops[-1].parent / hops[-1].readlink()))

@@ -17,7 +17,7 @@ from pathlib import Path
 from onnx import ModelProto
 
 from converters.model.copying import Progress, write_pieces
-from converters.model.folders import without_folder_links
+from converters.model.folders import link_chain, without_folder_links
 from converters.model.layout import Layout
 from converters.model.reading import read_model
 from converters.model.text import print_text, text_format_of
@@ -25,6 +25,7 @@ from converters.model.weights import Model
 from custom_op.errors import InputError, OnnxPluginError
 
 _BAD_PATH = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG}
+_INTERRUPTS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,8 @@ def explained(out: Path) -> Iterator[None]:
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Holds Ctrl-C and a request to terminate back until the block ends."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    """Holds Ctrl-C and requests to terminate back until the block ends."""
+    numbers = _INTERRUPTS if threading.current_thread() is threading.main_thread() else ()
     handlers = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
     held: list[int] = []
     try:
@@ -178,7 +179,7 @@ def _data_files_of(path: Path) -> list[Path]:
 
 def _unneeded(old_files: list[Path], model: Model, target: Path) -> tuple[Path, ...]:
     """The old output's data files, but for those that the input, if it lives on, has too."""
-    in_place = model.path is not None and without_folder_links(model.path) == without_folder_links(target)
+    in_place = model.path is not None and without_folder_links(target) in link_chain(model.path)
     shared = () if in_place else model.weights.data_files
     return tuple(path for path in old_files if path.exists() and path not in shared)
 

@@ -67,6 +67,12 @@ def test_a_data_file_that_the_input_shares_is_still_needed(tmp_path):
     assert copy_model(path, path).unneeded == (tmp_path / "weights.bin",)
 
 
+def test_an_input_that_links_to_the_output_is_replaced_with_it(tmp_path):
+    path = save(simple_model(), tmp_path / "m.onnx", external=True)
+    (tmp_path / "link.onnx").symlink_to(path)
+    assert copy_model(tmp_path / "link.onnx", path).unneeded == (tmp_path / "weights.bin",)
+
+
 @both_forms
 def test_saving_in_place_and_then_again(tmp_path, external):
     path = save(full_model(), tmp_path / "m.onnx", external)
