@@ -46,7 +46,8 @@ def _infer(
     types = dtypes_by_constraint(schema, node.attribute, facts, count)
     if all(each is None or each.is_typed for each in facts):
         found = _ask_onnx(schema, node, inputs)
-        types = [guess if kind == UNKNOWN else kind for kind, guess in zip(found, types, strict=True)]
+        # Not `kind == UNKNOWN`: numpy takes None for float64.
+        types = [kind if facts_of(kind).is_typed else guess for kind, guess in zip(found, types, strict=True)]
     first = types[0] if types else UNKNOWN
     if isinstance(first, bytes) or not facts or facts[0] is None:
         return tuple(map(facts_of, types))

@@ -225,6 +225,16 @@ def test_unknown_bounds_leave_the_other_sizes_known():
     assert_same(computed(function, X, np.array([2, 3])), [X[:, :2]])
 
 
+def test_float64_of_unknown_rank_is_not_taken_for_unknown():
+    def function(op, x, flags):
+        any_rank = op.Reshape(x, op.Compress(op.dims(x), flags))
+        noise = op.RandomUniformLike(any_rank, dtype=np.float64)
+        assert noise.dtype is not None and (noise.dtype, noise.shape) == (np.float64, None)
+        return x
+
+    assert_same(computed(function, X, np.array([True, True])), [X])
+
+
 def test_packed_bytes_are_reinterpreted():
     def function(op, packed):
         op.require_opset(21)
