@@ -113,6 +113,11 @@ def create_operator(handle: OperatorHandle, *, read_only: bool = False) -> Itera
         operator._handle = None
 
 
+def attributes_of(operator: Operator) -> dict[str, Any]:
+    """The attributes themselves, which a short form passes on without `set_attr`'s checks."""
+    return operator._open().attrs
+
+
 def _checked_name(name: object) -> str:
     if not isinstance(name, str) or not name:
         raise TypeError(f"name must be a non-empty string, not {name!r}")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from custom_op.errors import BindingError
-from onnx_plugin.builder.core import Builder
+from onnx_plugin.builder.core import Builder, finish_graph, node_inputs
 from onnx_plugin.builder.graph import Graph
 from onnx_plugin.builder.schemas import LOWEST_OPSET
 from onnx_plugin.builder.site import current_site
@@ -17,7 +17,7 @@ from onnx_plugin.builder.values import Value
 from onnx_plugin.calling import ShortForm, as_outputs
 from onnx_plugin.declining import Decline
 from onnx_plugin.node import OnnxNode
-from onnx_plugin.operator import Operator
+from onnx_plugin.operator import Operator, attributes_of
 from onnx_plugin.origins import checked_names, checked_opsets
 from onnx_plugin.plugin import PARTITIONED_CALL, OnnxPlugin
 from onnx_plugin.registry import OnnxPluginDescriptor
@@ -100,7 +100,7 @@ def _callbacks(form: ShortForm, min_opset: int) -> tuple[Callable[..., Any], Cal
     def parse(node: OnnxNode, target: Operator) -> None:
         target.register_dynamic_input("args", len(node.inputs))
         target.register_dynamic_output("output", len(node.outputs))
-        target._writable().attrs.update(node.attrs)
+        attributes_of(target).update(node.attrs)
 
     def decompose(source: Operator) -> Graph:
         site = current_site()
@@ -109,9 +109,9 @@ def _callbacks(form: ShortForm, min_opset: int) -> tuple[Callable[..., Any], Cal
         op = Builder(site)
         if min_opset > LOWEST_OPSET:
             op.require_opset(min_opset)
-        attrs = {name: value for name, value in source._open().attrs.items() if name != ORIGINAL_TYPE}
-        outputs = as_outputs(form.call((op,), op._node_inputs(), attrs))
-        return op._finish(source.name, [_output(op, each) for each in outputs])
+        attrs = {name: value for name, value in attributes_of(source).items() if name != ORIGINAL_TYPE}
+        outputs = as_outputs(form.call((op,), node_inputs(op), attrs))
+        return finish_graph(op, source.name, [_output(op, each) for each in outputs])
 
     return parse, decompose
 

@@ -13,7 +13,7 @@ from custom_op.ir import CanonicalOp, Layout, Port, TensorType
 from custom_op.operators import CustomOp
 from onnx_plugin import _bridge
 from onnx_plugin.builder import standard
-from onnx_plugin.builder.core import Builder
+from onnx_plugin.builder.core import Builder, finish_graph, node_inputs
 from onnx_plugin.builder.custom import emit_custom
 from onnx_plugin.builder.graph import Graph, output_facts, was_built_at
 from onnx_plugin.builder.schemas import newest_op, versions
@@ -158,13 +158,13 @@ class Binding:
             count = max(versions(target.ir.op_type)[-1].min_output, *(1 + (place or 0) for place in used))
             is_variadic = target.ir.outputs[-1].is_dynamic
             results = standard.emit(op, target.ir.op_type, inputs, attrs, sum(layout.outputs) if is_variadic else count)
-        return op._finish(
-            self._node.name, [results[at] if at is not None and at < len(results) else None for at in places]
+        return finish_graph(
+            op, self._node.name, [results[at] if at is not None and at < len(results) else None for at in places]
         )
 
     def _wire(self, ir: CanonicalOp, op: Builder) -> tuple[list[Value | None], Layout, list[int | None]]:
         """The node's inputs in the IR's order, and the place of each of its outputs among the IR's."""
-        given = op._node_inputs()
+        given = node_inputs(op)
         input_counts, input_places = _arrange(ir, "input", self._operator.inputs, [each is not None for each in given])
         output_counts, output_places = _arrange(ir, "output", self._operator.outputs, self._site.used_outputs)
         inputs: list[Value | None] = [None] * sum(input_counts)

@@ -19,7 +19,7 @@ from converters.model import NEWEST_RUNNABLE, node_label, views_of
 from custom_op import stored
 from custom_op.errors import BindingError, InputError, OnnxPluginError, describe, short_site
 from custom_op.operators import find_op
-from onnx_plugin.builder.core import Builder
+from onnx_plugin.builder.core import Builder, finish_graph, node_inputs
 from onnx_plugin.builder.facts import UNKNOWN, Facts, facts_of
 from onnx_plugin.builder.graph import Graph, output_facts, write_graph
 from onnx_plugin.builder.site import Site, UsedOutputs
@@ -120,7 +120,7 @@ class Replacer:
         op = Builder(site)
         old = OldNode(
             node.op_type,
-            op._node_inputs(),
+            node_inputs(op),
             read_attributes(node, self._load),
             len(node.output),
             self._matcher.versions[""],
@@ -128,7 +128,7 @@ class Replacer:
         try:
             outputs = upgrade(op, old)
             kept = [bool(name) and index < len(outputs) for index, name in enumerate(node.output)]
-            self._splice(op._finish(site.node_name, outputs), node, kept, scope)
+            self._splice(finish_graph(op, site.node_name, outputs), node, kept, scope)
         except NeedsOpset as need:
             if need.opset <= self._highest:
                 raise

@@ -120,9 +120,6 @@ class Builder:
             self._site.taken.add(index)
         return self._inputs[index]
 
-    def _node_inputs(self) -> list[Value | None]:
-        return [each and self._input(index) for index, each in enumerate(self._site.inputs)]
-
     def _untyped_input(self) -> Value:
         """The input to blame when a dtype turns out to be `None`."""
         untyped = (each for each in self._inputs.values() if each._source and each.dtype is None)
@@ -160,12 +157,16 @@ class Builder:
         finally:
             self._blocks.pop()
 
-    def _finish(self, name: str, outputs: Sequence[Value | None]) -> Graph:
-        owned = [self._own(each) for each in outputs]
-        # An input that is returned as it is gets copied by an Identity, and the oldest one takes only tensors.
-        owned = [
-            self.Identity(x) if x is not None and x._source and isinstance(x._facts.type, bytes) else x for x in owned
-        ]
-        graph = Graph(name, self._root, self._inputs, owned)
-        self._blocks.clear()
-        return graph
+
+def node_inputs(op: Builder) -> list[Value | None]:
+    return [each and op._input(index) for index, each in enumerate(op._site.inputs)]
+
+
+def finish_graph(op: Builder, name: str, outputs: Sequence[Value | None]) -> Graph:
+    """What the builder has emitted. It can emit nothing after this."""
+    owned = [op._own(each) for each in outputs]
+    # An input that is returned as it is gets copied by an Identity, and the oldest one takes only tensors.
+    owned = [op.Identity(x) if x is not None and x._source and isinstance(x._facts.type, bytes) else x for x in owned]
+    graph = Graph(name, op._root, op._inputs, owned)
+    op._blocks.clear()
+    return graph

@@ -10,7 +10,7 @@ from custom_op._scope import current_registry
 from custom_op.dtypes import DataType
 from custom_op.ir import TensorType
 from custom_op.operators import find_op
-from onnx_plugin.builder.core import Builder
+from onnx_plugin.builder.core import Builder, finish_graph
 from onnx_plugin.builder.facts import as_dtype, facts_of
 from onnx_plugin.builder.graph import Graph
 from onnx_plugin.builder.literals import exact_array
@@ -110,6 +110,6 @@ class GraphBuilder(Builder):
         if outputs is not None and not (isinstance(outputs, list) and all(isinstance(each, Value) for each in outputs)):
             raise TypeError(f"outputs must be a list of TensorHolder, not {outputs!r}")
         self._outputs.update(enumerate(outputs or ()))
-        return self._finish(
-            self.name, [self._outputs.get(index) for index in range(max(self._outputs, default=-1) + 1)]
+        return finish_graph(
+            self, self.name, [self._outputs.get(index) for index in range(max(self._outputs, default=-1) + 1)]
         )

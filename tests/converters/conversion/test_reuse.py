@@ -6,7 +6,7 @@ from onnx import NodeProto
 
 from converters.conversion.binding import Replacement
 from converters.conversion.reuse import Reuse
-from onnx_plugin import Builder
+from onnx_plugin.builder.core import Builder, finish_graph, node_inputs
 from onnx_plugin.builder.facts import array_facts
 from onnx_plugin.builder.site import Site, UsedOutputs
 from tests.models import assert_same, converted, parse, random_feeds, run
@@ -19,6 +19,11 @@ GRAPHS = {
     "constants that are read": """(float[2, 3] x) => (float[1, 2, 3] y, float[2, 3, 1] z)
         <int32 a = {0}, int32 b = {2}> {
         y = com.microsoft.ExpandDims(x, a)  z = com.microsoft.ExpandDims(x, b) }""",
+    "weights of a subgraph": """(float[N, 2] x) => (float[N, 2] y) <float[2] a = {1, -2}, bool c = {1}> {
+        t = com.microsoft.BiasGelu(x, a)
+        u = If(c) <then_branch = p () => (float[N, 2] r) <float[2] b = {-3, 4}> { r = com.microsoft.BiasGelu(t, b) },
+                   else_branch = q () => (float[N, 2] r) { r = com.microsoft.BiasGelu(t, a) }>
+        y = com.microsoft.BiasGelu(u, a) }""",
     "attributes": """(float[N, 2] x) => (float[N, 2] y) {
         t = com.microsoft.QuickGelu <alpha = 1.0> (x)  y = com.microsoft.QuickGelu <alpha = 3.0> (t) }""",
 }
@@ -52,7 +57,7 @@ def swallowing(op, weight):
 def test_only_a_replacement_that_ignores_the_contents_is_reused(body, is_reused):
     def build(site):
         op = Builder(site)
-        return Replacement(op._finish("n", [body(op, *op._node_inputs())]), [])
+        return Replacement(finish_graph(op, "n", [body(op, *node_inputs(op))]), [])
 
     reuse = Reuse()
     weights = [array_facts(np.float32(values)) for values in ([1, 2], [3, 4])]
