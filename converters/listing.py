@@ -1,6 +1,5 @@
 """A catalog's plugins and custom ops, as rows for `onnx-plugin list` and the table of supported ops."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -67,6 +66,7 @@ def _row(catalog: Catalog, claim: Claim) -> ListedPlugin:
     descriptor, summary = claim.descriptor, summary_of(claim.descriptor)
     reference = catalog.reference(descriptor.origin_types[0])
     domain, _, target = descriptor.target.rpartition("::")
+    lowest_for_target = lowest_opset(target) if domain == STANDARD_DOMAIN else LOWEST_OPSET
     return ListedPlugin(
         source=descriptor.source,
         domains=[],
@@ -74,11 +74,7 @@ def _row(catalog: Catalog, claim: Claim) -> ListedPlugin:
         target=None if summary and summary.form is None else descriptor.target,
         plugin=short_site(claim.site),
         pack=descriptor.module_name.removeprefix(f"{packs.__name__}.").partition(".")[0] if claim.builtin else None,
-        lowest_opset=summary.min_opset
-        if summary
-        else lowest_opset(target)
-        if domain == STANDARD_DOMAIN
-        else LOWEST_OPSET,
+        lowest_opset=summary.min_opset if summary else lowest_for_target,
         declines=summary.declines if summary else "",
         reference=short_site(reference.site) if reference else None,
         checked_against=reference.checked_against if reference else None,
@@ -86,7 +82,10 @@ def _row(catalog: Catalog, claim: Claim) -> ListedPlugin:
 
 
 def _ranges(opsets: Sequence[int]) -> str:
-    runs = [
-        [opset for _, opset in run] for _, run in itertools.groupby(enumerate(opsets), lambda pair: pair[1] - pair[0])
-    ]
+    runs: list[list[int]] = []
+    for opset in opsets:
+        if runs and runs[-1][-1] == opset - 1:
+            runs[-1].append(opset)
+        else:
+            runs.append([opset])
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs) or "any"
