@@ -133,12 +133,20 @@ def _is_declared(value: Any) -> bool:
     )
 
 
+def _empty_references(proto: ModelProto) -> None:
+    tensors = [tensor for tensor in walk_tensors(proto) if is_reference(tensor)]
+    for sparse in proto.graph.sparse_initializer:
+        if is_reference(sparse.values) or is_reference(sparse.indices):  # their lengths must agree
+            tensors += [sparse.values, sparse.indices]
+    for tensor in tensors:
+        tensor.CopyFrom(TensorProto(name=tensor.name, data_type=tensor.data_type, dims=[0]))
+
+
 def _fault(proto: ModelProto, survey: Survey) -> str | None:
     """What the checker says of a copy without weights, in which the nodes that ONNX does not define are hidden."""
     copy = copy_of(proto)
-    for tensor in walk_tensors(copy) if may_hold_references(proto.SerializeToString()) else ():
-        if is_reference(tensor):
-            tensor.CopyFrom(TensorProto(name=tensor.name, data_type=tensor.data_type, dims=[0]))
+    if may_hold_references(proto.SerializeToString()):
+        _empty_references(copy)
     for value in (*copy.graph.input, *copy.graph.output):
         if not _is_declared(value):
             value.type.CopyFrom(helper.make_tensor_type_proto(TensorProto.FLOAT, []))

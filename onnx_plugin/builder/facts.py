@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
-from onnx import TensorProto, TypeProto, helper, numpy_helper
+from onnx import TensorProto, TensorShapeProto, TypeProto, helper, numpy_helper
 
 from custom_op.dtypes import DataType
 from custom_op.ir import TensorType
@@ -61,10 +61,16 @@ def type_from_proto(proto: TypeProto) -> Type:
     if kind != "tensor_type":
         return UNKNOWN if kind is None else proto.SerializeToString()
     tensor = proto.tensor_type
-    dims = (
-        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in tensor.shape.dim
-    )
-    return TensorType(_NUMPY.get(tensor.elem_type), tuple(dims) if tensor.HasField("shape") else None)
+    shape = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return TensorType(_NUMPY.get(tensor.elem_type), shape)
+
+
+def _dim(proto: TensorShapeProto.Dimension) -> Dim:
+    if proto.HasField("dim_value") and proto.dim_value >= 0:
+        return proto.dim_value
+    # protobuf hands out a name that is not UTF-8 as bytes, and takes it back in no form.
+    name = proto.dim_param
+    return name if name and isinstance(name, str) else None
 
 
 def type_to_proto(kind: Type) -> TypeProto:

@@ -87,7 +87,7 @@ def write_graph(graph: Graph, names: Sequence[str], replaced: NodeProto, into: D
             node.name = replaced.name or node.name
             if replaced.metadata_props:
                 node.metadata_props.extend(replaced.metadata_props)
-            if replaced.doc_string:
+            if replaced.doc_string and isinstance(replaced.doc_string, str):  # bytes, if it is not UTF-8
                 node.doc_string = replaced.doc_string
     return nodes
 
