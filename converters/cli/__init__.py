@@ -36,7 +36,10 @@ def _program() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
+        # These end the command as Ctrl-C does, so that temporary files are removed. Under nohup one stays ignored.
+        for number in signal.Signals:
+            if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) is signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
     atexit.register(gc.freeze)  # Freeing a large graph object by object would add a fifth to the run.
     try:
         return int(_program.main(arguments, "onnx-plugin", standalone_mode=False) or 0)

@@ -46,8 +46,8 @@ def command(
 
     if no_verify and require_verified:
         raise InputError("--no-verify and --require-verified contradict each other")
-    refuse_overwriting(page, "--report", model, output, *checks["inputs"], *plugins)
-    refuse_overwriting(output, "-o", *checks["inputs"], *plugins)
+    refuse_overwriting(page, "--report", *checks["inputs"], *plugins, *op_headers, models=[model, output])
+    refuse_overwriting(output, "-o", *checks["inputs"], *plugins, *op_headers)
     verification = Verification("skipped")
     try:
         result = convert(model, plugins=plugins, opset=opset, keep=keep, portable=portable, op_headers=op_headers)
@@ -59,6 +59,7 @@ def command(
     job.say(*_summary(result.report))
     job.warn(*result.report.warnings)
     with stage(outcome_of(result).model, output, job.progress) as staged:
+        refuse_overwriting(page, "--report", models=[staged.path])
         if not no_verify:
             verification = run_checks(job, model, staged.path, output, conversion=result, **checks)
         show(job, verification, page, result.report.to_dict())

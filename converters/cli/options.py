@@ -1,7 +1,8 @@
 """The options that several commands have."""
 
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -58,7 +59,12 @@ check_options = _all(
 )
 
 
-def refuse_overwriting(target: str | None, what: str, *others: str) -> None:
-    """A slip in a file name must not cost the user a model."""
-    if target is not None and any(Path(target).resolve() == Path(other).resolve() for other in others):
+def refuse_overwriting(target: str | None, what: str, *others: str | Path, models: Sequence[str | Path] = ()) -> None:
+    """A slip in a file name must not cost the user a file. That goes for the data files of `models` too."""
+    if target is None:
+        return
+    from converters.model.reading import data_files_of
+
+    used = [*others, *models, *(path for model in models for path in data_files_of(model))]
+    if os.path.realpath(target) in map(os.path.realpath, used):
         raise InputError(f"{what} would overwrite {target}, which this command also uses; choose another name")

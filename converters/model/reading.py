@@ -54,6 +54,14 @@ def read_model(source: str | os.PathLike[str] | ModelProto, *, need_weights: boo
     return Model(proto, weights, path.absolute())
 
 
+def data_files_of(path: str | os.PathLike[str]) -> list[Path]:
+    """The external data files that the model at `path` names; none if no model is there."""
+    try:
+        return list(read_model(path, need_weights=False).weights.data_files)
+    except InputError:
+        return []
+
+
 def _parse(path: Path, file: FileIO, weights: Weights) -> tuple[ModelProto, bool]:
     """The model, and whether it is sure to have no external tensor."""
     head = file.read(1024)

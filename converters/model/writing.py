@@ -19,7 +19,7 @@ from onnx import ModelProto
 from converters.model.copying import Progress, write_pieces
 from converters.model.folders import link_chain, without_folder_links
 from converters.model.layout import Layout
-from converters.model.reading import read_model
+from converters.model.reading import data_files_of
 from converters.model.text import print_text, text_format_of
 from converters.model.weights import Model
 from custom_op.errors import InputError, OnnxPluginError
@@ -93,7 +93,7 @@ class Staged:
     def write(self, progress: Progress | None) -> None:
         target = self._folder / self._out.name
         self._mode = _check_target(self._model, self._out)
-        self._old_files = _data_files_of(target)
+        self._old_files = data_files_of(target)
         self._unneeded = _unneeded(self._old_files, self._model, target)
         layout = Layout(self._model)
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -130,6 +130,8 @@ class Staged:
     def _data_names(self) -> Iterator[str]:
         # onnx refuses a location with `..` or a leading `#`, and one must be UTF-8 and mean the same on Windows.
         stem = re.sub(r"^#|\.(?=\.|$)|[\\:\ud800-\udfff]", "_", self._out.name)
+        if os.fsencode(stem) != stem.encode():
+            stem = re.sub(r"[^ -~]", "_", stem)
         names = (f"{stem}.{count}.data" if count else f"{stem}.data" for count in itertools.count())
         # The old model must not come upon new bytes under the name of a file that it has lost.
         named = {path.name for path in self._old_files}
@@ -168,13 +170,6 @@ def _check_target(model: Model, out: Path) -> int | None:
     if any(path.exists() and path.samefile(out) for path in model.weights.data_files):
         raise InputError(f"cannot write '{out}': it holds the model's external data; choose another name")
     return status.st_mode & 0o777
-
-
-def _data_files_of(path: Path) -> list[Path]:
-    try:
-        return list(read_model(path, need_weights=False).weights.data_files)
-    except InputError:
-        return []
 
 
 def _unneeded(old_files: list[Path], model: Model, target: Path) -> tuple[Path, ...]:

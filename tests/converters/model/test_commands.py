@@ -16,7 +16,7 @@ from onnx import helper
 
 from converters import OnnxPluginError, convert
 from converters.cli import main
-from converters.model import reading
+from converters.model import Staged, reading
 from tests.converters.model.samples import (
     cache_up,
     full_model,
@@ -31,10 +31,11 @@ from tests.converters.model.samples import (
 
 
 @pytest.fixture(autouse=True)
-def keep_signal_handler():
-    handler = signal.getsignal(signal.SIGTERM)
+def keep_signal_handlers():
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
     yield
-    signal.signal(signal.SIGTERM, handler)
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
 
 
 def _fused(model=None):
@@ -92,6 +93,37 @@ def test_a_result_is_saved_over_its_input_and_then_again(tmp_path, external):
         result.save(out)
         _computes_the_same(out, _dense())
     assert result.model == onnx.load(path)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "convert in/m.onnx -o new.onnx --report in/weights.bin",
+        "convert in/m.onnx -o old/m.onnx --report old/weights.bin",
+        "convert in/m.onnx -o new.onnx --report new.onnx.data",
+        "verify in/m.onnx old/m.onnx --report in/weights.bin",
+        "verify in/m.onnx old/m.onnx --report old/weights.bin",
+        "run in/m.onnx --inputs x.npz -o in/weights.bin",
+    ],
+)
+def test_no_other_output_takes_the_place_of_a_data_file(tmp_path, monkeypatch, capsys, command):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("in", "old"):
+        save(_dense(), tmp_path / folder / "m.onnx", external=True)
+    np.savez("x.npz", x=values(0))
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    assert main(command.split()) == 2
+    assert "would overwrite" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_request_to_end_leaves_no_file_behind(tmp_path, monkeypatch, number):
+    path = save(_dense(), tmp_path / "m.onnx", external=True)
+    signal.signal(number, signal.SIG_DFL)
+    monkeypatch.setattr(Staged, "commit", lambda self: signal.raise_signal(number))
+    assert main(["convert", str(path), "-o", str(tmp_path / "out.onnx"), "--no-verify"]) == 130
+    assert names_in(tmp_path) == ["m.onnx", "weights.bin"]
 
 
 def _cycle(path):
