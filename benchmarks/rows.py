@@ -41,9 +41,10 @@ def external(bench: Bench) -> None:
     slower = max(plain.wall, raised.wall)
     bench.at_most("MB", max(plain.megabytes, raised.megabytes), 200)
     bench.at_most("times cp, after start-up", (slower - start.wall) / copy.wall, 1.5)
-    print(
-        f"  convert waits for the disk and cp does not; against cp and sync: {(slower - start.wall) / synced.wall:.2f}"
-    )
+    leaner = max(min(copy.cpu, synced.cpu), 1e-3)
+    # convert waits for the disk and cp does not, so that ratio says much about the disk.
+    print(f"  the same against cp and sync: {(slower - start.wall) / synced.wall:.2f}")
+    print(f"  the same in CPU time: {(max(plain.cpu, raised.cpu) - start.cpu) / leaner:.2f}")
 
 
 def inline(bench: Bench) -> None:

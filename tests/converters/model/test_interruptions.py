@@ -7,6 +7,7 @@ import resource
 import shutil
 import signal
 import sys
+import threading
 
 import onnx
 import pytest
@@ -159,6 +160,21 @@ def test_a_full_disk_at_each_call(job, monkeypatch, call):
                 expected, failures = "old", failures + 1
         assert job.outcome() == (expected, True)
     assert failures
+
+
+def test_a_sync_that_fails_during_the_copy_fails_the_write(job, monkeypatch):
+    """The system tells of a lost write once, so the last sync would succeed."""
+    errors = [OSError(errno.EIO, os.strerror(errno.EIO))]
+
+    def sync(descriptor):
+        if errors and threading.current_thread() is not threading.main_thread():
+            raise errors.pop()
+
+    monkeypatch.setattr(copying, "_CHUNK", 1024)
+    monkeypatch.setattr(os, "fsync", sync)
+    with pytest.raises(OnnxPluginError, match="Input/output error"):
+        job.run()
+    assert job.outcome() == ("old", True)
 
 
 def test_everything_is_synced_before_the_rename(tmp_path, monkeypatch):
