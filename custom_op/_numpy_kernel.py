@@ -26,10 +26,11 @@ def numpy_kernel(*, op_type: str) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         if not inspect.isfunction(function):
             raise TypeError(f"numpy_kernel expects a Python function, not {function!r}")
-        signature = inspect.signature(function)
+        kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()]
+        named, is_variadic = sum(kind in POSITIONAL for kind in kinds), inspect.Parameter.VAR_POSITIONAL in kinds
 
         def execute(self: object, /, *ports: Any, **attrs: Any) -> None:
-            inputs = _arguments(signature, [_arrays(port) for port in ports])
+            inputs = _arguments([_arrays(port) for port in ports], named, is_variadic)
             result = function(*inputs, **{name: _arrays(value) for name, value in attrs.items()})
             for index, output in enumerate(_flat(result)):
                 if output is not None:
@@ -49,11 +50,9 @@ def _arrays(value: Any) -> Any:
     return value.numpy() if isinstance(value, Tensor) else value
 
 
-def _arguments(signature: inspect.Signature, ports: Sequence[Any]) -> list[Any]:
+def _arguments(ports: Sequence[Any], named: int, is_variadic: bool) -> list[Any]:
     """A dynamic port stays a list where it has a parameter of its own, and is spread otherwise."""
-    kinds = [parameter.kind for parameter in signature.parameters.values()]
-    named = sum(kind in POSITIONAL for kind in kinds)
-    if inspect.Parameter.VAR_POSITIONAL in kinds:
+    if is_variadic:
         whole = min(named, len(ports[:-1]))  # the last port may begin in named parameters, as in `x, *rest`
         return [*ports[:whole], *_flat(ports[whole:])]
     whole = named if named <= len(ports) else 0  # more parameters than ports: one for each tensor

@@ -40,14 +40,16 @@ class CustomOp:
         self.ir = ir
         self.site = site
         self.has_inference = rule is not None
-        self.has_kernel = kernel is not None and bool(kernels_of(kernel.cls))
+        backends = {} if kernel is None else kernels_of(kernel.cls)
+        self.has_kernel = bool(backends)
+        self._context_class = HostCpuOpExecutionContext if OpBackend.HOST in backends else EagerOpExecutionContext
         self.kernel_site = None if kernel is None else kernel.site
         self._rule = rule
         # A rule for a header's op has its own names for the ports, and may leave out attributes.
         self._rule_ir = ir if rule is None or ir.origin != "header" else rule.canonical()
         self._kernel = kernel
         self._instance: object = None
-        self._answers: dict[str, tuple[bytes, list[TensorType]]] = {}
+        self._answers: dict[str, tuple[object, list[TensorType]]] = {}
         self._lock = threading.Lock()
         self._ir_meta = {
             "op_type": ir.op_type,
@@ -142,7 +144,7 @@ class CustomOp:
         node_name: str,
     ) -> list[TensorType]:
         """Inference for a run. A node's last answer stands while its types do, unless the rule read a value."""
-        question = pickle.dumps((types, attrs, layout))
+        question = types, layout, pickle.dumps(attrs)  # an attribute may be an array, which `==` cannot compare
         if (known := self._answers.get(node_name)) is not None and known[0] == question:
             return known[1]
         read: list[int] = []
@@ -159,13 +161,12 @@ class CustomOp:
     def _execute(
         self, kernel: OpImplDescriptor, inputs: Sequence[np.ndarray | None], attrs: Mapping[str, Any], layout: Layout
     ) -> list[np.ndarray | None]:
-        host = OpBackend.HOST in kernels_of(kernel.cls)
         try:
             with self._lock:
                 if self._instance is None:
                     kernel.validate(self._ir_meta)
                     self._instance = kernel.cls()
-            context = (HostCpuOpExecutionContext if host else EagerOpExecutionContext)(self.ir, inputs, attrs, layout)
+            context = self._context_class(self.ir, inputs, attrs, layout)
             try:
                 _bridge.execute(self._instance, None, self._ir_meta, context)
             finally:

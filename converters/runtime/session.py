@@ -64,8 +64,9 @@ class Session:
         for name in output_names or ():
             if name not in self._outputs:
                 raise InputError(f"the model has no output {name!r}; its outputs are {', '.join(self._outputs)}")
-        check_names(self._graph, input_feed)
         feeds = dict.fromkeys(value.name for value in self._required)
+        if input_feed.keys() != feeds.keys():
+            check_names(self._graph, input_feed)
         feeds.update((name, _checked(name, value, self._types[name])) for name, value in input_feed.items())
         # Always all of them: another choice of outputs would load the weights once more.
         results = dict(zip(self._outputs, self._executor.run(None, feeds), strict=True))
@@ -110,7 +111,7 @@ def _checked(name: str, value: Any, kind: TypeProto) -> Any:
         return value
     if hasattr(value, "__array__"):
         array = np.asarray(value)
-        if array.dtype.kind not in "SU" and array.dtype.name != dtype.name:
+        if array.dtype != dtype and array.dtype.kind not in "SU" and array.dtype.name != dtype.name:
             raise InputError(f"input {name!r} is {array.dtype}, but the model expects {dtype}")
     else:
         array = np.array(value)
