@@ -19,6 +19,7 @@ from onnx import ModelProto
 from converters.model.copying import Progress, write_pieces
 from converters.model.folders import link_chain, without_folder_links
 from converters.model.layout import Layout
+from converters.model.names import is_utf8_on_disk
 from converters.model.reading import data_files_of
 from converters.model.text import print_text, text_format_of
 from converters.model.weights import Model
@@ -130,7 +131,7 @@ class Staged:
     def _data_names(self) -> Iterator[str]:
         # onnx refuses a location with `..` or a leading `#`, and one must be UTF-8 and mean the same on Windows.
         stem = re.sub(r"^#|\.(?=\.|$)|[\\:\ud800-\udfff]", "_", self._out.name)
-        if os.fsencode(stem) != stem.encode():
+        if not is_utf8_on_disk(stem):
             stem = re.sub(r"[^ -~]", "_", stem)
         names = (f"{stem}.{count}.data" if count else f"{stem}.data" for count in itertools.count())
         # The old model must not come upon new bytes under the name of a file that it has lost.

@@ -19,6 +19,7 @@ from converters.model import (
     walk_nodes,
     walk_tensors,
 )
+from converters.model.names import is_utf8_on_disk
 
 _OLDEST_IR, _NEWEST_IR = 3, 14
 # Shape inference reads shapes, axes and pads, and refuses to read them from a file.
@@ -52,7 +53,7 @@ class Loadable:
                     tensor.ClearField("raw_data")
                 continue
             place = weights.locate(tensor)
-            place = place if place and _is_utf8(place[0]) else None
+            place = place if place and is_utf8_on_disk(place[0]) else None
             source, offset, length = weights.span(tensor)
             if length <= _ALWAYS_INLINE or (place is None and inlined + length <= _INLINE_BUDGET):
                 inlined += length
@@ -81,11 +82,6 @@ class Loadable:
     def discard(self) -> None:
         if self._spill is not None:
             self._spill.cleanup()
-
-
-def _is_utf8(path: Path) -> bool:
-    """onnxruntime is told of a file in UTF-8, which a name on disk need not be."""
-    return os.fsencode(path) == str(path).encode(errors="replace")
 
 
 def _repair_nodes(model: ModelProto) -> None:
