@@ -46,8 +46,8 @@ def command(
 
     if no_verify and require_verified:
         raise InputError("--no-verify and --require-verified contradict each other")
-    refuse_overwriting(page, "--report", *checks["inputs"], *plugins, *op_headers, models=[model, output])
-    refuse_overwriting(output, "-o", *checks["inputs"], *plugins, *op_headers)
+    refuse_overwriting(page, "--report", models=[model, output])
+    refuse_overwriting(output, "-o")
     verification = Verification("skipped")
     try:
         result = convert(model, plugins=plugins, opset=opset, keep=keep, portable=portable, op_headers=op_headers)

@@ -12,6 +12,8 @@ from custom_op.errors import InputError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_OPTIONS_THAT_READ = ("inputs", "plugins", "op_headers", "custom_op_libraries")
+
 
 def _shapes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
     shapes = {}
@@ -60,11 +62,14 @@ check_options = _all(
 
 
 def refuse_overwriting(target: str | None, what: str, *others: str | Path, models: Sequence[str | Path] = ()) -> None:
-    """A slip in a file name must not cost the user a file. That goes for the data files of `models` too."""
+    """A slip in a file name must not cost the user a file: one that an option names, or a model or its data."""
     if target is None:
         return
     from converters.model.reading import data_files_of
 
+    given = click.get_current_context().params
     used = [*others, *models, *(path for model in models for path in data_files_of(model))]
+    for paths in (given.get(name, ()) for name in _OPTIONS_THAT_READ):
+        used += [paths] if isinstance(paths, str) else paths
     if os.path.realpath(target) in map(os.path.realpath, used):
         raise InputError(f"{what} would overwrite {target}, which this command also uses; choose another name")

@@ -22,7 +22,7 @@ def command(job: Job, model: str, inputs: str, output: str, **options: Any) -> i
     from converters.runtime.session import IsolatedSession
 
     source = read_model(model)
-    refuse_overwriting(output, "-o", model, inputs, *options["plugins"], *source.weights.data_files)
+    refuse_overwriting(output, "-o", model, *source.weights.data_files)
     job.json["opset"] = opset_versions(source.proto)[""]
     feeds, notes = read_arrays(inputs, source)
     job.say(*(f"note: {note}" for note in notes))

@@ -22,7 +22,7 @@ def command(job: Job, original: str, converted: str, page: str | None, **checks:
     """Check that CONVERTED computes what ORIGINAL does. Exits with 0 only if that is shown."""
     from converters.model import opset_versions, read_model
 
-    refuse_overwriting(page, "--report", *checks["inputs"], *checks["plugins"], models=[original, converted])
+    refuse_overwriting(page, "--report", models=[original, converted])
     job.json["opset"] = opset_versions(read_model(converted).proto)[""]
     verification = run_checks(job, original, converted, converted, **checks)
     show(job, verification, page, None)

@@ -104,9 +104,13 @@ def test_a_result_is_saved_over_its_input_and_then_again(tmp_path, external):
         "verify in/m.onnx old/m.onnx --report in/weights.bin",
         "verify in/m.onnx old/m.onnx --report old/weights.bin",
         "run in/m.onnx --inputs x.npz -o in/weights.bin",
+        "run in/m.onnx --inputs x.npz -o x.npz",
+        "run in/m.onnx --inputs x.npz --op-headers ops.h -o ops.h",
+        "verify in/m.onnx old/m.onnx --op-headers ops.h --report ops.h",
+        "convert in/m.onnx --custom-op-library ops.so -o ops.so",
     ],
 )
-def test_no_other_output_takes_the_place_of_a_data_file(tmp_path, monkeypatch, capsys, command):
+def test_no_other_output_takes_the_place_of_a_file_in_use(tmp_path, monkeypatch, capsys, command):
     monkeypatch.chdir(tmp_path)
     for folder in ("in", "old"):
         save(_dense(), tmp_path / folder / "m.onnx", external=True)
