@@ -1,10 +1,13 @@
 """`onnx-plugin convert`."""
 
+import os
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from converters.cli.folder import convert_folder
 from converters.cli.job import Job, job
 from converters.cli.options import check_options, keep_option, plugin_options, refuse_overwriting, target_options
 from converters.cli.verify import run_checks, show
@@ -12,11 +15,12 @@ from custom_op.errors import InputError, OnnxPluginError
 
 if TYPE_CHECKING:
     from converters.conversion import Report
+    from converters.model.writing import Written
 
 
 @click.command("convert")
 @click.argument("model")
-@click.option("-o", "--output", required=True, metavar="OUT", help="Where the converted model goes.")
+@click.option("-o", "--output", required=True, metavar="OUT", help="Where the converted model, or folder, goes.")
 @plugin_options
 @target_options
 @click.option("--simplify", is_flag=True, help="Fold constants, merge equal nodes, and drop dead ones and no-ops.")
@@ -27,10 +31,31 @@ if TYPE_CHECKING:
 @click.option("--require-verified", is_flag=True, help="Fail unless verification passes.")
 @check_options
 @job
-def command(
+def command(job: Job, model: str, output: str, **options: Any) -> int:
+    """Convert MODEL, verify the result, and only then write it. MODEL may be a folder of models."""
+    if options["no_verify"] and options["require_verified"]:
+        raise InputError("--no-verify and --require-verified contradict each other")
+    refuse_overwriting(output, "-o")
+    if os.path.isdir(model):
+        convert_folder(job, Path(model), output, options["page"], partial(_convert_file, job, **options))
+        return 0
+    written = _convert_file(job, model, output, output, **options)
+    job.json["output"] = output
+    job.json["data_file"] = written.data_file and str(written.data_file)
+    job.json["unneeded_files"] = list(map(str, written.unneeded))
+    job.say(f"Wrote {output}" + (f", with its weights in {written.data_file}" if written.data_file else ""))
+    job.say(*(f"{path} is no longer needed by this model, and was left in place" for path in written.unneeded))
+    if job.json["verification"]["status"] == "unverified":
+        job.warn(f"{output} is unverified: nothing has shown that it computes what {model} does")
+    return 0
+
+
+def _convert_file(
     job: Job,
     model: str,
+    path: str,
     output: str,
+    *,
     target: str | None,
     without: tuple[str, ...],
     opset: int | None,
@@ -44,18 +69,15 @@ def command(
     require_verified: bool,
     page: str | None,
     **checks: Any,
-) -> int:
-    """Convert MODEL, verify the result, and only then write it."""
+) -> "Written":
+    """Writes to `path`. `output` is what the user asked for: the same, or the folder that the file will be in."""
     from converters.conversion import ConversionError, convert
     from converters.conversion.result import outcome_of
     from converters.model import stage
     from converters.model.text import is_model_name
     from converters.verification.result import Verification
 
-    if no_verify and require_verified:
-        raise InputError("--no-verify and --require-verified contradict each other")
-    refuse_overwriting(page, "--report", models=[model, output])
-    refuse_overwriting(output, "-o")
+    refuse_overwriting(page, "--report", models=[model, path])
     verification = Verification("skipped")
     try:
         result = convert(
@@ -75,12 +97,13 @@ def command(
         job.json.update(error.report.to_dict())
         job.warn(*error.report.warnings)
         raise
-    if not is_model_name(output):
+    if not is_model_name(path):
         result.report.warn(f"{output} is written as plain ONNX, whatever its suffix {Path(output).suffix} suggests")
     job.json.update(result.report.to_dict())
     job.say(*_summary(result.report, outcome_of(result).target.simplifies))
     job.warn(*result.report.warnings)
-    with stage(outcome_of(result).model, output, job.progress) as staged:
+    # What loads a folder may expect a data file under its old name.
+    with stage(outcome_of(result).model, path, job.progress, keeps_data_name=path != output) as staged:
         refuse_overwriting(page, "--report", models=[staged.path])
         if not no_verify:
             verification = run_checks(job, model, staged.path, output, conversion=result, **checks)
@@ -93,15 +116,7 @@ def command(
             raise OnnxPluginError(f"the converted model differs from the original, so {output} was not written")
         if verification.status == "unverified" and require_verified:
             raise OnnxPluginError(f"the conversion is unverified, so {output} was not written (--require-verified)")
-        written = staged.commit()
-    job.json["output"] = output
-    job.json["data_file"] = written.data_file and str(written.data_file)
-    job.json["unneeded_files"] = list(map(str, written.unneeded))
-    job.say(f"Wrote {output}" + (f", with its weights in {written.data_file}" if written.data_file else ""))
-    job.say(*(f"{path} is no longer needed by this model, and was left in place" for path in written.unneeded))
-    if verification.status == "unverified":
-        job.warn(f"{output} is unverified: nothing has shown that it computes what {model} does")
-    return 0
+        return staged.commit()
 
 
 def _summary(report: "Report", is_simplified: bool) -> list[str]:

@@ -39,15 +39,17 @@ class Written:
 
 
 @contextmanager
-def stage(model: Model, out: str | os.PathLike[str], progress: Progress | None = None) -> Iterator["Staged"]:
+def stage(
+    model: Model, out: str | os.PathLike[str], progress: Progress | None = None, *, keeps_data_name: bool = False
+) -> Iterator["Staged"]:
     """Writes the model beside `out`, which only `commit` touches. Leaving the block without that removes all."""
-    staged = Staged(model, file_path(out))
+    staged = Staged(model, file_path(out), keeps_data_name)
     try:
         with explained(Path(out)):
             staged.write(progress)
         yield staged
     finally:
-        with _uninterrupted():
+        with uninterrupted():
             staged.discard()
 
 
@@ -68,7 +70,7 @@ def explained(out: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
+def uninterrupted() -> Iterator[None]:
     """Holds Ctrl-C and requests to terminate back until the block ends."""
     numbers = _INTERRUPTS if threading.current_thread() is threading.main_thread() else ()
     handlers = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
@@ -90,8 +92,9 @@ class Staged:
     path: Path
     """The whole model in binary form, under a temporary name."""
 
-    def __init__(self, model: Model, out: Path) -> None:
+    def __init__(self, model: Model, out: Path, keeps_data_name: bool) -> None:
         self._model = model
+        self._first_names = [path.name for path in model.weights.data_files][: int(keeps_data_name)]
         self._out = out
         self._folder = out.absolute().parent
         self._created: list[Path] = []
@@ -143,7 +146,7 @@ class Staged:
         names = (f"{stem}.{count}.data" if count else f"{stem}.data" for count in itertools.count())
         # The old model must not come upon new bytes under the name of a file that it has lost.
         named = {path.name for path in self._old_files}
-        return (name for name in names if name not in named)
+        return (name for name in itertools.chain(self._first_names, names) if name not in named)
 
     def _temporary_names(self) -> Iterator[str]:
         while True:
@@ -154,7 +157,7 @@ class Staged:
         mode = 0o666 if self._mode is None else self._mode
         while True:
             path = self._folder / next(names)
-            with suppress(FileExistsError), _uninterrupted():
+            with suppress(FileExistsError), uninterrupted():
                 file = FileIO(path, "x", opener=lambda name, flags: os.open(name, flags, mode))
                 self._created.append(path)
                 if self._mode is not None:
