@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from converters.model.folders import ModelFolders
 from converters.model.reading import data_files_of
-from converters.model.writing import uninterrupted, explained
+from converters.model.writing import explained, uninterrupted
 from custom_op.errors import InputError
 
 # A clone's history and a download's records describe the original files, and would be wrong about the new ones.
