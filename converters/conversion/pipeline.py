@@ -144,7 +144,7 @@ def _stage(
     graph: GraphIndex, catalog: Catalog, target: Target, report: Report, claims: bool
 ) -> tuple[GraphIndex, Outcome]:
     with closing(Evaluator(graph.model.weights, MOST_NEEDED_BYTES)) as evaluator:
-        rules_for = partial(Rules, catalog=catalog, claims=claims, evaluator=evaluator)
+        rules_for = partial(Rules, catalog=catalog, target=target, claims=claims, evaluator=evaluator)
         run = _legalize(graph, target, rules_for, guesses_loops=True)
         if run.gave_up_sizes and any(isinstance(entry, Failed) and not entry.stays for entry in run.log):
             # A plugin may need a size that a loop keeps, although it declares it as free.

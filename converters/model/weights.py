@@ -111,9 +111,18 @@ class Weights:
         except InputError:
             raise
         except (ValueError, TypeError, KeyError, OverflowError) as error:
-            raise InputError(f"tensor '{tensor.name}' is damaged: its data does not fit its type and shape") from error
+            raise _damaged(tensor) from error
         array.flags.writeable = False
         return array
+
+    def raw_part(self, tensor: TensorProto, start: int, length: int) -> NDArray[np.uint8]:
+        """Some bytes of a reference, or of a tensor that holds `raw_data`."""
+        if not is_reference(tensor):
+            return np.frombuffer(tensor.raw_data, np.uint8, length, start)
+        source, offset, stored = self.span(tensor)
+        if stored != byte_size(tensor):
+            raise _damaged(tensor)
+        return source.read(offset + start, length)
 
     def locate(self, tensor: TensorProto) -> tuple[Path, int, int] | None:
         """The file (no link), offset and length of a tensor's raw bytes, for a reader of its own such as onnxruntime.
@@ -170,6 +179,10 @@ class Weights:
             data.flags.writeable = False
             return data.view(dtype).reshape(tensor.dims[:])
         return _decode(TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data.tobytes()))
+
+
+def _damaged(tensor: TensorProto) -> InputError:
+    return InputError(f"tensor '{tensor.name}' is damaged: its data does not fit its type and shape")
 
 
 def _decode(tensor: TensorProto) -> NDArray[Any]:

@@ -1,16 +1,19 @@
 """From nodes of a graph to a builder's site, and from what was built there to a patch."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto, TensorProto, numpy_helper
 
 from converters.graph import GraphIndex, Patch, Rule
-from converters.model import Model, Node, read_nodes
+from converters.model import Model, Node, byte_size, is_reference, read_nodes
 from converters.model.spill import Spill, raw_chunks
 from converters.model.tensors import LARGE_BYTES
+from converters.model.transposing import transposed_chunks
+from converters.targets.target import Target
 from custom_op.errors import BindingError
 from custom_op.ir import shapes_agree
 from custom_op.operators import CustomOp
@@ -29,8 +32,8 @@ class Replacement(NamedTuple):
 class PatchBuilder:
     """What the rules that use the builder share in one pass over a model."""
 
-    def __init__(self, model: Model, find_op: Callable[[str], CustomOp | None]) -> None:
-        self.find_op = find_op
+    def __init__(self, model: Model, find_op: Callable[[str], CustomOp | None], target: Target) -> None:
+        self.find_op, self._target = find_op, target
         self._weights = model.weights
         self._unnamed = 0
 
@@ -56,6 +59,8 @@ class PatchBuilder:
             lambda at: frozenset(
                 f"{each.domain or STANDARD_DOMAIN}::{each.op_type}" for each in graph.consumers(outputs[at])
             ),
+            transpose=self._transpose,
+            target_takes=self._target.takes,
         )
 
     def patch(self, rule: Rule, nodes: Sequence[Node], graph: GraphIndex, site: Site, built: Replacement) -> Patch:
@@ -84,9 +89,26 @@ class PatchBuilder:
         if array.nbytes < LARGE_BYTES or array.dtype.kind in "OSU" or not self._weights.are_readable:
             return array_facts(array)
         tensor = TensorProto(data_type=onnx_dtype(array.dtype), dims=array.shape)
-        span = self._spill.add(raw_chunks(array.astype(as_dtype(array.dtype), copy=False)))
+        return self._spilled(tensor, raw_chunks(array.astype(as_dtype(array.dtype), copy=False)))
+
+    def _transpose(self, matrix: Constant, columns: int, dtype: np.dtype[Any]) -> Facts:
+        matrix.relied_on, source = True, matrix.tensor
+        tensor = TensorProto(data_type=onnx_dtype(dtype), dims=[columns, source.dims[0]])
+        if not is_reference(source):
+            source = numpy_helper.from_array(matrix.array())
+        elif not self._weights.are_readable:
+            self._weights.refer_to_fault(tensor, "the weights were not read")
+            return constant_facts(Constant(tensor, self._weights.array, object()))
+        chunks = transposed_chunks(source, self._weights, columns, source.data_type != tensor.data_type)
+        if (byte_size(tensor) or 0) >= LARGE_BYTES and self._weights.are_readable:
+            return self._spilled(tensor, chunks)
+        tensor.raw_data = b"".join(chunks)
+        return constant_facts(Constant(tensor, self._weights.array, tensor.SerializeToString()))
+
+    def _spilled(self, tensor: TensorProto, chunks: Iterable[bytes]) -> Facts:
+        span = self._spill.add(chunks)
         self._weights.refer(tensor, span, None if self._weights.data_files else "raw_data")
-        return constant_facts(Constant(tensor, self._weights.array, (span.offset, tensor.data_type, array.shape)))
+        return constant_facts(Constant(tensor, self._weights.array, (span.offset, tensor.data_type, (*tensor.dims,))))
 
     @functools.cached_property
     def _spill(self) -> Spill:

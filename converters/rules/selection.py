@@ -49,11 +49,12 @@ class Op:
 class Rules:
     """With `claims`, a plugin also takes the nodes that the target would accept."""
 
-    def __init__(self, graph: GraphIndex, catalog: Catalog, claims: bool, evaluator: Evaluator) -> None:
+    def __init__(self, graph: GraphIndex, catalog: Catalog, target: Target, claims: bool, evaluator: Evaluator) -> None:
         self.catalog, self._graph, self._claims = catalog, graph, claims
         self.stored_ops = stored.read_ops(graph.model.proto)
         self.functions = local_functions(graph.model.proto)
-        self.builder = PatchBuilder(graph.model, functools.cache(lambda op_type: find_op(op_type, catalog.registry)))
+        custom_op = functools.cache(lambda op_type: find_op(op_type, catalog.registry))
+        self.builder = PatchBuilder(graph.model, custom_op, target)
         self.fold = Fold(Folder(self.builder, evaluator))
         self.op = functools.cache(self._op)
         self._expand = functools.cache(lambda op_type, expansion: Expand(op_type, expansion, self.builder))

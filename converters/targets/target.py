@@ -86,6 +86,13 @@ class Target:
         is_listed = _is_among(node, self.ops) if node.domain else ("", node.op_type) in self.ops
         return self.keeps(node) or (is_listed and not _is_among(node, self.without))
 
+    def takes(self, op_type: str, dtype: np.dtype[Any], opset: int) -> bool:
+        """Whether it has a standard op for this dtype and allows this opset. A node may still break other limits."""
+        names = {("", op_type), ("", "*")}
+        is_listed = not names.isdisjoint(self.ops) and names.isdisjoint(self.without)
+        limits = (self.limits[key] for key in (("", op_type), ANY_OP) if key in self.limits)
+        return is_listed and opset <= (self.max_opset or opset) and all(limit.takes(dtype) for limit in limits)
+
     def refusal(self, node: Node, graph: GraphIndex) -> Refusal | None:
         """None for a node that is accepted. A call of a local function is judged by its nodes, not here."""
         domain = node.domain

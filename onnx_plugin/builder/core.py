@@ -73,6 +73,10 @@ class Builder:
         """The ops that read an output of the node, each as `domain::op_type`."""
         return self._site.read_by(output)
 
+    def target_takes(self, op_type: str, dtype: Any, opset: int | None = None) -> bool:
+        """Whether the target has a standard op for this dtype, and allows the output's opset or the one given."""
+        return self._site.target_takes(op_type, as_dtype(dtype), opset or self._site.opset)
+
     def require_opset(self, opset: int) -> None:
         """Raise the output's opset to this one, if it is lower."""
         self._require(opset, "the plugin")

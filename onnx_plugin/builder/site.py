@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnx_plugin.semantics.facts import Facts, array_facts
+from onnx_plugin.semantics.facts import Constant, Facts, array_facts
 from onnx_plugin.semantics.schemas import LOWEST_OPSET
 
 if TYPE_CHECKING:
@@ -44,6 +44,9 @@ class Site:
     warnings: list[str] = field(default_factory=list)
     taken: set[int] = field(default_factory=set)
     """The inputs that a builder has asked for."""
+    transpose: Callable[[Constant, int, np.dtype[Any]], Facts] | None = None
+    """Transposes the first columns of a matrix into a constant of this dtype. Only a conversion can."""
+    target_takes: Callable[[str, np.dtype[Any], int], bool] = lambda op_type, dtype, opset: True
 
 
 _current: ContextVar[Site | None] = ContextVar("site", default=None)

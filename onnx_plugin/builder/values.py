@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from custom_op.errors import BindingError
-from onnx_plugin.declining import UnknownType
+from onnx_plugin.declining import Decline, UnknownType
 from onnx_plugin.semantics.facts import Facts, Shape, as_dtype, is_integer
 
 if TYPE_CHECKING:
@@ -66,6 +66,22 @@ class Value:
         if self.dtype is not None and self.dtype == wanted:
             return self
         return self._op._once((self, wanted), lambda: self._op.Cast(self, to=wanted))
+
+    def transposed(self, columns: int | None = None, *, signed: bool = False) -> "Value":
+        """A constant matrix, or its first `columns`, transposed into a new constant from disk to disk.
+
+        With `signed`, unsigned integers lose half their range, so that uint4 0 to 15 becomes int4 -8 to 7.
+        """
+        constant, dtype, transpose = self._facts.constant, self.dtype, self._op._site.transpose
+        if constant is None or dtype is None or transpose is None:
+            raise Decline(f"{self._source or 'the weight'!r} must be a constant of the model that is being converted")
+        dims = constant.tensor.dims
+        if len(dims) != 2 or dtype.kind == "O" or dtype.itemsize > 8 or not 0 <= (columns or 0) <= dims[1]:
+            raise BindingError(f"{self!r} is not a matrix of numbers" + f" with {columns} columns" * bool(columns))
+        if signed and not dtype.name.startswith("uint"):
+            raise BindingError(f"only unsigned integers can be made signed, and not {self!r}")
+        wanted = np.dtype(dtype.name.removeprefix("u")) if signed else dtype
+        return self._op._value(transpose(constant, dims[1] if columns is None else columns, wanted), self._op._root)
 
     def dim(self, axis: int) -> "int | Value":
         """One size: an int when it is static, else an int64 scalar."""
