@@ -11,6 +11,7 @@ from converters.model.nodes import draws_random_numbers
 from converters.simplification.chains import SHORTCUTS
 from converters.simplification.noops import passed_on
 from converters.simplification.products import as_gemm
+from converters.simplification.symbols import size_symbols
 from converters.targets.target import Target, Why
 from onnx_plugin.semantics.facts import Facts
 
@@ -34,10 +35,12 @@ class Tidy:
         self._target, self._own, self._lenient = target, own, lenient
         self._contents: dict[str, Hashable] = {}
         """What a value goes by when nodes are compared, if not by its name."""
+        self._sizes: Mapping[str, Hashable] = {}
         self.patches: list[Patch] = []
 
     def walk(self, graph: GraphIndex) -> None:
         seen: dict[Hashable, Node] = {}
+        self._sizes = size_symbols(graph)
         for node in graph.nodes:
             for body in graph.bodies(node) if node.attributes else ():
                 inner = Tidy(self._target, self._own, self._lenient)
@@ -52,6 +55,14 @@ class Tidy:
             return
         if (source := passed_on(node, graph)) and self._replace(graph, node, {node.outputs[0]: source}):
             return
+        if (sizes := self._sizes.get(node.outputs[0])) is not None:
+            twin = seen.setdefault(sizes, node)
+            if (
+                twin is not node
+                and graph.holds(twin)
+                and self._replace(graph, node, {node.outputs[0]: twin.outputs[0]})
+            ):
+                return
         if added := self._shorten(graph, node) if node.op[1] in SHORTCUTS else self._fuse_bias(graph, node):
             for each in added:
                 self._visit(graph, each, seen)

@@ -40,7 +40,10 @@ def layer_normalization(
 @expansion("RMSNormalization")
 def rms_normalization(op: Builder, x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: int) -> Value:
     wide, gain = widen(x), widen(scale)
-    normalized = wide / op.Sqrt(op.ReduceMean(wide * wide, axes=_axes_from(x, axis)) + epsilon)
+    axes = _axes_from(x, axis)
+    # Runtimes fuse the spelling with Pow, into kernels that are made for one gain to each element of the last axis.
+    is_usual = axes == [-1] and x.shape is not None and scale.shape == x.shape[-1:]
+    normalized = wide / op.Sqrt(op.ReduceMean(wide**2 if is_usual else wide * wide, axes=axes) + epsilon)
     return (normalized.to(gain.dtype) * gain).to(scale.dtype)
 
 

@@ -24,14 +24,16 @@ def rotary_embedding(
         cos, sin = op.Gather(cos, positions), op.Gather(sin, positions)
     cos, sin = (op.Unsqueeze(widen(table), [1 if x.rank == 4 else 2]) for table in (cos, sin))
     size = rotary_embedding_dim or heads.dim(3)
+    is_partial = rotary_embedding_dim and rotary_embedding_dim != (heads.shape or ())[3]
     if interleaved:
         a, b = (op.Slice(heads, [start], [size], [3], [2]) for start in (0, 1))
         pairs = op.Concat(op.Unsqueeze(a * cos - b * sin, [4]), op.Unsqueeze(a * sin + b * cos, [4]), axis=4)
-        parts = [op.Reshape(pairs, [0, 0, 0, size])]
+        y = op.Reshape(pairs, [0, 0, 0, size])
     else:
-        a, b = op.Slice(heads, [0], [size // 2], [3]), op.Slice(heads, [size // 2], [size], [3])
-        parts = [a * cos - b * sin, a * sin + b * cos]
-    if rotary_embedding_dim and rotary_embedding_dim != (heads.shape or ())[3]:
-        parts.append(op.Slice(heads, [size], [heads.dim(3)], [3]))
-    y = op.Concat(*parts, axis=3) if len(parts) > 1 else parts[0]
+        # The tables are doubled, since layers share them and not the heads.
+        front = op.Slice(heads, [0], [size], [3]) if is_partial else heads
+        a, b = op.Split(front, [size // 2, size // 2], axis=3, outputs=2)
+        y = front * op.Concat(cos, cos, axis=3) + op.Concat(b, a, axis=3) * op.Concat(-sin, sin, axis=3)
+    if is_partial:
+        y = op.Concat(y, op.Slice(heads, [size], [heads.dim(3)], [3]), axis=3)
     return (y if x.rank == 4 else op.Reshape(y, op.dims(x))).to(x.dtype)

@@ -1,10 +1,12 @@
-"""Key and value caches of shape (B, N, rows, H). Every update is one Gather of whole rows, in the cache's own dtype."""
+"""Key and value caches of shape (B, N, rows, H). Every update gathers whole rows, in the cache's own dtype."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from converters.packs.microsoft.attention.heads import Size, indices
+from converters.packs.microsoft.attention.step import Step
 from converters.packs.steps import widen
 from onnx_plugin import Builder, Decline, Value
 
@@ -36,13 +38,22 @@ def overwrite_rows(op: Builder, cache: Value, new: Value, start: Value) -> Value
     return take_rows(op, op.Concat(cache, new, axis=2), op.Where(written, row - start + capacity, row))
 
 
-def append_rows(op: Builder, past: Value | None, new: Value, kept: Value, added: Size, capacity: Size) -> Value:
-    """The first `kept` (B, 1) rows of `past`, then `added` rows of `new`, then zeros up to `capacity` rows."""
-    new_and_blank = op.Pad(new, [0, 0, 0, 0, 0, 0, 1, 0])
-    joined = new_and_blank if past is None else op.Concat(past, new_and_blank, axis=2)
-    row = indices(op, capacity)
-    source = op.Where(row < kept, row, row - kept + (0 if past is None else past.dim(2)))
-    return take_rows(op, joined, op.Where(row < kept + added, source, joined.dim(2) - 1))
+def appended_rows(
+    op: Builder, pasts: Sequence[Value | None], news: Sequence[Value], step: Step, batch: Size, rows: Value
+) -> list[Value]:
+    """These `rows`, (R) or (B, R), of each cache after a step: what it keeps, what it gains, and then zeros.
+
+    The past is joined on last, so the indices do not depend on its length and are the same in every layer.
+    """
+    heads, caches = news[0].dim(1), []
+    gained = op.Where(rows < step.filled, rows - (step.kept - 1), 0)
+    source = op.Where(rows < step.kept, rows + (step.brought + 1), gained)
+    source = op.Expand(op.Unsqueeze(source, axes=[1, 3]), [1, heads, 1, 1])
+    for past, new in zip(pasts, news, strict=True):
+        blank = op.Expand(op.constant(0, new.dtype), [batch, heads, 1, new.dim(3)])
+        joined = op.Concat(blank, new, *([] if past is None else [past]), axis=2)
+        caches.append(op.GatherND(joined, source, batch_dims=2))
+    return caches
 
 
 def resident_rows(op: Builder, tokens: Value, capacity: Size, window: int) -> Value:

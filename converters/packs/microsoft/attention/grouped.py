@@ -1,25 +1,17 @@
 """GroupQueryAttention: causal attention over a right-padded cache, with several query heads to each key head."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
-from converters.packs.microsoft.attention.cache import (
-    CacheFormat,
-    append_rows,
-    first_rows,
-    has_presents,
-    resident_rows,
-    take_rows,
-)
+from converters.packs.microsoft.attention.cache import CacheFormat, appended_rows, has_presents, resident_rows
 from converters.packs.microsoft.attention.heads import (
     LOWEST,
     NATIVE_OPSET,
-    head_matmul,
-    head_scores,
+    Groups,
     indices,
-    merge_heads,
+    merge_heads_like,
     split_heads,
 )
 from converters.packs.microsoft.attention.rotary import rotate_step
@@ -87,52 +79,61 @@ def group_query_attention(
     if gives_qk and (qk_output not in (1, 2) or sliding_window_cache):
         raise Decline("output_qk needs qk_output 1 or 2, and a cache that is not window-sized")
 
+    # Sizes are read before anything broadcasts, while they can still be told to be those of every other layer.
+    batch, queries, unrotated = q.dim(0), q.dim(2), q
     total, length = scalar(op, total_sequence_length.to(np.int64)), column(op, seqlens_k) + 1
+    new_keys = None if _brings_keys(query, key) else k.dim(2)
     if query_seqlens is None:
-        step = Step.of(op, length, total, q.dim(2))
-        step = step if _brings_keys(query, key) else step.with_keys(op, k.dim(2))
+        step = Step.of(op, length, total, queries)
+        step = step if new_keys is None else step.with_keys(op, new_keys)
     else:
-        step = Step.padded(op, length, column(op, query_seqlens), q.dim(2))
+        step = Step.padded(op, length, column(op, query_seqlens), queries)
+        step = step if new_keys is None else replace(step, brought=new_keys)
     q = _normalize(op, q, q_norm_weight, q_norm_epsilon or qk_norm_epsilon)
     k = _normalize(op, k, k_norm_weight, k_norm_epsilon or qk_norm_epsilon)
     if do_rotary == 1:
-        q, k = rotate_step(op, q, k, cos_cache, sin_cache, _positions(op, position_ids, step), rotary_interleaved)
+        positions = _positions(op, position_ids, step)
+        q, k = rotate_step(op, q, k, cos_cache, sin_cache, positions, rotary_interleaved, new_keys)
 
     formats = (
         CacheFormat.of(op, k_quant_type, kv_cache_bit_width, k_scale, past_key, kv_num_heads),
         CacheFormat.of(op, v_quant_type, kv_cache_bit_width, v_scale, past_value, kv_num_heads),
     )
     new = [form.store(op, x) for form, x in zip(formats, (k, v), strict=True)]
+    evicted = None
     if sliding_window_cache == 1:
         if past_key is None or past_value is None or local_window_size < 0:
             raise Decline("sliding_window_cache needs a past and a local_window_size")
         evicted = step.kept - resident_rows(op, step.kept, past_key.dim(2), local_window_size)
         step = step.without_first(evicted)
-        capacity = past_key.dim(2) + q.dim(2) + 1  # the last row stays blank
-    else:
-        evicted = None
-        capacity = total if past_key is None else op.Max(total, past_key.dim(2))
-    caches = [
-        append_rows(op, past, x, step.kept, step.added, capacity)
-        for past, x in zip((past_key, past_value), new, strict=True)
-    ]
 
-    # A fixed buffer may be far longer than what it holds.
-    keys = total if gives_qk else op.ReduceMax(step.length, keepdims=0)
-    k, v = (form.load(op, first_rows(op, cache, keys)) for form, cache in zip(formats, caches, strict=True))
-    sink = op.constant([0.0]) if head_sink is None and smooth_softmax == 1 else head_sink
-    scoring = _Scoring(num_heads // kv_num_heads, scale, max(softcap, 0), sink, qk_output if gives_qk else 0)
-    # The kernel has a tiled path for the plain case, and that gives zeros for a query left with no key.
-    tiled = scoring.is_plain and (query.dtype == np.float32 or kv_cache_bit_width > 0)
-    visible = step.visible_keys(op, keys, causal, local_window_size, tiled)
-    bias = None if attention_bias is None else _bias_columns(op, widen(attention_bias), keys, evicted)
-    y, qk = scoring.attend(op, widen(q), k, v, visible, bias, tiled and (local_window_size > 0 or bias is not None))
-
+    # A fixed buffer may be far longer than what it holds, so attention reads only the rows in use.
+    keys, pasts = total if gives_qk else op.ReduceMax(step.filled, keepdims=0), (past_key, past_value)
+    rows = indices(op, keys)
+    in_use = appended_rows(op, pasts, new, step, batch, rows)
     if past_key is not None and evicted is not None:
         first = step.length - resident_rows(op, length, past_key.dim(2), local_window_size)
-        rows = op.Min(first + indices(op, past_key.dim(2)), capacity - 1)
-        caches = [take_rows(op, cache, rows) for cache in caches]
-    return merge_heads(op, y).to(query.dtype), *caches, None if qk is None else qk.to(query.dtype)
+        presents = appended_rows(op, pasts, new, step, batch, first + indices(op, past_key.dim(2)))
+    else:
+        capacity = total if past_key is None else op.Max(total, past_key.dim(2))
+        unused = op.constant([*[0] * 6, capacity - keys, 0])
+        presents = [op.Pad(cache, unused) for cache in in_use]
+
+    k, v = (form.load(op, cache) for form, cache in zip(formats, in_use, strict=True))
+    sink = op.constant([0.0]) if head_sink is None and smooth_softmax == 1 else head_sink
+    scoring = _Scoring(
+        Groups.of(op, num_heads, kv_num_heads, queries), scale, max(softcap, 0), sink, qk_output if gives_qk else 0
+    )
+    # The kernel has a tiled path for the plain case, and that gives zeros for a query left with no key.
+    tiled = scoring.is_plain and (query.dtype == np.float32 or kv_cache_bit_width > 0)
+    visible = step.visible_keys(op, rows, causal, local_window_size, tiled)
+    bias = None if attention_bias is None else _bias_columns(op, widen(attention_bias), keys, evicted)
+    y, qk = scoring.attend(op, widen(q), k, v, visible, bias, tiled and (local_window_size > 0 or bias is not None))
+    return (
+        merge_heads_like(op, y, unrotated, unrotated).to(query.dtype),
+        *presents,
+        None if qk is None else qk.to(query.dtype),
+    )
 
 
 def grouped_heads(
@@ -151,7 +152,7 @@ def grouped_heads(
 class _Scoring:
     """How scores become weights. `qk_output` asks for the scores (1) or the weights (2) too."""
 
-    group: int
+    groups: Groups
     scale: float
     softcap: float
     sink: Value | None
@@ -166,13 +167,13 @@ class _Scoring:
     ) -> tuple[Value, Value | None]:
         if op.opset >= NATIVE_OPSET and bias is None and self.sink is None and not self.qk_output and self.scale >= 0:
             return op.Attention(q, k, v, visible, scale=self.scale or None, softcap=self.softcap or None), None
-        scores = head_scores(op, q, k, self.scale, self.group)
+        scores = self.groups.scores(op, q, k, self.scale)
         if self.softcap:
             scores = op.Tanh(scores / self.softcap) * self.softcap
         penalty = op.Where(visible, 0.0 if bias is None else bias, -np.inf)
         scores = scores + penalty
         weights = op.Softmax(scores, axis=-1) if self.sink is None else _softmax_with_sink(op, scores, self.sink)
-        y = head_matmul(op, weights, v, self.group)
+        y = self.groups.product(op, weights, v)
         if may_see_nothing:
             y = op.Where(op.ReduceMax(penalty, axes=[3]) > LOWEST, y, 0.0)
         if self.qk_output == 1:

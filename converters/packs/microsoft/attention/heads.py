@@ -1,6 +1,7 @@
 """Steps of scaled dot-product attention, on float32 tensors of shape (B, N, S, H)."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -36,6 +37,12 @@ def merge_heads(op: Builder, x: Value) -> Value:
     return op.Reshape(op.Transpose(x, perm=[0, 2, 1, 3]), [0, 0, x.dim(1) * x.dim(3)])
 
 
+def merge_heads_like(op: Builder, y: Value, query: Value, value: Value) -> Value:
+    """(B, S, N * H) in the query's own sizes, which a mask or a cache would hide from the nodes that follow."""
+    sizes = [query.dim(0), query.dim(2), query.dim(1) * value.dim(3)]
+    return op.Reshape(op.Transpose(y, perm=[0, 2, 1, 3]), sizes, allowzero=1 if op.opset >= 14 else None)
+
+
 def indices(op: Builder, count: Size) -> Value:
     """0, 1, ..., count - 1. It is never folded into a table, which would grow the file with the sequence length."""
     return op.Range(0, count, 1)
@@ -49,18 +56,36 @@ def scaled(op: Builder, query: Value, scale: float) -> Value:
     return query * size**-0.5 if isinstance(size, int) else query / op.Sqrt(size.to(np.float32))
 
 
-def head_scores(op: Builder, query: Value, key: Value, scale: float, group: int = 1) -> Value:
-    """Scaled dot products (B, N, S, T), with `group` query heads to each key head."""
-    return head_matmul(op, scaled(op, query, scale), op.Transpose(key, perm=[0, 1, 3, 2]), group)
+def head_scores(op: Builder, query: Value, key: Value, scale: float) -> Value:
+    """Scaled dot products (B, N, S, T)."""
+    return scaled(op, query, scale) @ op.Transpose(key, perm=[0, 1, 3, 2])
 
 
-def head_matmul(op: Builder, x: Value, shared: Value, group: int = 1) -> Value:
-    """`x @ shared` for each head. The heads of a group are stacked as rows, so that the cache is not copied."""
-    if group == 1:
-        return x @ shared
-    heads, rows = x.dim(1), x.dim(2)
-    product = op.Reshape(x, [0, heads // group, group * rows, 0]) @ shared
-    return op.Reshape(product, [0, heads, rows, 0])
+@dataclass(frozen=True)
+class Groups:
+    """Query heads that share a key head are stacked as rows, so that the cache is not copied for each.
+
+    `stacked` and `apart` are the shapes for that and for the way back, unless each head has its own keys.
+    """
+
+    stacked: Value | None = None
+    apart: Value | None = None
+
+    @classmethod
+    def of(cls, op: Builder, heads: int, kv_heads: int, queries: Size) -> "Groups":
+        if heads == kv_heads:
+            return cls()
+        return cls(op.constant([0, kv_heads, heads // kv_heads * queries, 0]), op.constant([0, heads, queries, 0]))
+
+    def scores(self, op: Builder, query: Value, key: Value, scale: float) -> Value:
+        return _reshaped(op, head_scores(op, _reshaped(op, query, self.stacked), key, scale), self.apart)
+
+    def product(self, op: Builder, weights: Value, value: Value) -> Value:
+        return _reshaped(op, _reshaped(op, weights, self.stacked) @ value, self.apart)
+
+
+def _reshaped(op: Builder, x: Value, shape: Value | None) -> Value:
+    return x if shape is None else op.Reshape(x, shape)
 
 
 def cast_outputs(outputs: Iterable[Value | None], like: Value) -> tuple[Value | None, ...]:

@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from converters.packs.microsoft.attention.heads import LOWEST, NATIVE_OPSET, Size, head_scores, indices
+from converters.packs.microsoft.attention.heads import (
+    LOWEST,
+    NATIVE_OPSET,
+    Size,
+    head_scores,
+    indices,
+    merge_heads_like,
+)
 from converters.packs.microsoft.ranks import may_be_zero
 from converters.packs.steps import widen
 from onnx_plugin import Builder, Decline, Value
@@ -45,19 +52,13 @@ def attend(
     if native:
         # onnxruntime does not broadcast the mask over queries.
         full = None if penalty is None else op.Expand(penalty, [query.dim(2), key.dim(2)])
-        return _merged(op, _native(op, query, key, value, full, scale), query, value), None
+        return merge_heads_like(op, _native(op, query, key, value, full, scale), query, value), None
     scores = head_scores(op, query, key, scale)
     if bias is not None:
         scores = scores + widen(bias)
     if penalty is not None:
         scores = scores + penalty
-    return _merged(op, op.Softmax(scores, axis=-1) @ value, query, value), scores
-
-
-def _merged(op: Builder, y: Value, query: Value, value: Value) -> Value:
-    """(B, S, N * H) in the query's own sizes, whose names a mask would hide from the nodes that follow."""
-    sizes = [query.dim(0), query.dim(2), query.dim(1) * value.dim(3)]
-    return op.Reshape(op.Transpose(y, perm=[0, 2, 1, 3]), sizes)
+    return merge_heads_like(op, op.Softmax(scores, axis=-1) @ value, query, value), scores
 
 
 def _native(op: Builder, query: Value, key: Value, value: Value, mask: Value | None, scale: float) -> Value:

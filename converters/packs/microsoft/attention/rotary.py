@@ -106,12 +106,13 @@ def rotate_step(
     sin_cache: Value | None,
     positions: Value,
     interleaved: int,
+    keys: Size | None = None,
 ) -> tuple[Value, Value]:
+    """There are as many keys as queries, or none. `keys` is their number, unless it is known to be the former."""
     if cos_cache is None or sin_cache is None:
         raise Decline("do_rotary needs cos_cache and sin_cache")
     cos, sin = angles_at(op, cos_cache, sin_cache, positions)
-    # There are as many keys as queries, or none.
-    key_cos, key_sin = (op.Slice(part, [0], [k.dim(2)], [1]) for part in (cos, sin))
+    key_cos, key_sin = (part if keys is None else op.Slice(part, [0], [keys], [1]) for part in (cos, sin))
     size = 2 * cos.dim(2)
     return rotate(op, q, cos, sin, interleaved, size), rotate(op, k, key_cos, key_sin, interleaved, size)
 

@@ -5,7 +5,7 @@ import numpy as np
 from converters.packs.microsoft import ANY_DOMAIN
 from converters.packs.microsoft.attention.cache import first_rows, overwrite_rows
 from converters.packs.microsoft.attention.grouped import grouped_heads
-from converters.packs.microsoft.attention.heads import LOWEST, head_matmul, head_scores, indices, merge_heads
+from converters.packs.microsoft.attention.heads import LOWEST, Groups, indices, merge_heads
 from converters.packs.microsoft.attention.rotary import rotate_step
 from converters.packs.microsoft.attention.step import Step, column
 from converters.packs.steps import scalar, widen
@@ -49,13 +49,13 @@ def sparse_attention(
     rows = op.Transpose(op.Gather(blocks, step.positions // sparse_block_size, axis=1), perm=[1, 0, 2, 3])
     chosen = op.Gather(rows, indices(op, total) // sparse_block_size, axis=3)
 
-    group = num_heads // kv_num_heads
-    scores = head_scores(op, widen(q), widen(first_rows(op, present_key, total)), scale, group)
-    scores = op.Where(step.visible_keys(op, total), op.Where(chosen, scores, LOWEST), -np.inf)
+    groups = Groups.of(op, num_heads, kv_num_heads, step.brought)
+    scores = groups.scores(op, widen(q), widen(first_rows(op, present_key, total)), scale)
+    scores = op.Where(step.visible_keys(op, indices(op, total)), op.Where(chosen, scores, LOWEST), -np.inf)
     # Rows beyond an entry's length hold whatever the buffer held, and a weight of 0 would not silence a NaN there.
     filled = op.Unsqueeze(indices(op, total) < step.length, axes=[1, 3])
     values = op.Where(filled, widen(first_rows(op, present_value, total)), 0.0)
-    y = head_matmul(op, op.Softmax(scores, axis=-1), values, group)
+    y = groups.product(op, op.Softmax(scores, axis=-1), values)
     return merge_heads(op, y).to(query.dtype), present_key, present_value
 
 

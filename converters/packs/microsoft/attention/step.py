@@ -15,11 +15,15 @@ def column(op: Builder, lengths: Value) -> Value:
 
 @dataclass(frozen=True)
 class Step:
-    """`positions` (B, S) are the queries'. The cache keeps `kept` rows, gains `added`, and holds `length`."""
+    """`positions` (B, S) are the queries'. The node has `brought` new rows, which follow the `kept` ones of the cache.
+
+    That is then `filled` up to some row, and of those `length` are no padding. All three are (B, 1).
+    """
 
     positions: Value
+    brought: Size
     kept: Value
-    added: Size
+    filled: Value
     length: Value
     is_prompt: Value | None = None
 
@@ -27,28 +31,30 @@ class Step:
     def of(cls, op: Builder, length: Value, total: Value, queries: Size) -> "Step":
         """A first prompt starts at row 0 and may be padded. Any later step ends at the entry's length."""
         is_prompt = op.Equal(total, queries)
-        start = op.Where(is_prompt, 0, length - queries)
-        return cls(start + indices(op, queries), start, queries, length, is_prompt)
+        filled = op.Where(is_prompt, total, length)
+        start = filled - queries
+        return cls(start + indices(op, queries), queries, start, filled, length, is_prompt)
 
     @classmethod
     def padded(cls, op: Builder, length: Value, valid: Value, queries: Size) -> "Step":
         """Only the first `valid` tokens count. The others take the last position, to stay inside the rotary caches."""
         kept = length - valid
-        return cls(op.Min(kept + indices(op, queries), length - 1), kept, valid, length)
+        return cls(op.Min(kept + indices(op, queries), length - 1), queries, kept, length, length)
 
     def with_keys(self, op: Builder, count: Size) -> "Step":
         """For a layer that may bring no keys: it then shares another layer's cache, and keeps all of it."""
         kept = op.Where(op.Equal(0, count), self.length, self.kept)
-        return replace(self, kept=kept, added=count)
+        return replace(self, brought=count, kept=kept, filled=kept + count)
 
     def without_first(self, rows: Value) -> "Step":
-        return replace(self, positions=self.positions - rows, kept=self.kept - rows, length=self.length - rows)
+        moved = {name: getattr(self, name) - rows for name in ("positions", "kept", "filled", "length")}
+        return replace(self, **moved)
 
-    def visible_keys(self, op: Builder, keys: Size, causal: int = 1, window: int = -1, tiled: bool = False) -> Value:
+    def visible_keys(self, op: Builder, rows: Value, causal: int = 1, window: int = -1, tiled: bool = False) -> Value:
         """Bools (B, 1, S, T). Padding sees what the last token sees, but the tiled kernel moves its window on."""
-        key, end = indices(op, keys), self.length - 1
+        end = self.length - 1
         last = op.Min(self.positions, end) if causal else op.Expand(end, op.Shape(self.positions))
-        visible = key <= op.Unsqueeze(last, axes=[1, 3])
+        visible = rows <= op.Unsqueeze(last, axes=[1, 3])
         if window > 0:
-            visible = op.And(visible, key > op.Unsqueeze((self.positions if tiled else last) - window, axes=[1, 3]))
+            visible = op.And(visible, rows > op.Unsqueeze((self.positions if tiled else last) - window, axes=[1, 3]))
         return visible
