@@ -13,12 +13,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
+from converters.graph import GraphIndex
+from converters.model import Node
 from converters.packs import load_packs
 from custom_op import _loading
-from custom_op._scope import Registry, current_registry
+from custom_op._scope import Registry, current_registry, use_registry
 from custom_op.errors import InputError, PluginError, describe, load_failure_site, short_site
-from custom_op.operators import add_headers
+from custom_op.ir import CanonicalOp, op_name
+from custom_op.operators import CustomOp, add_headers, find_op
+from custom_op.stored import DOMAIN_VERSION
 from onnx_plugin.bootstrap import KIND, MODULE_PREFIX
+from onnx_plugin.fusions import FusionTable
+from onnx_plugin.ge_compat.meanings import register_standard_form, with_meaning
 from onnx_plugin.hints import Hints, HintTable
 from onnx_plugin.origins import OriginTable
 from onnx_plugin.references import Reference, ReferenceTable
@@ -53,13 +59,36 @@ class Catalog:
         self.registry = current_registry().copy()
         """The user's plugins, and every custom op but the library's."""
         self._installed = Registry()
-        for location in (*_loading.environment_paths(), *as_list(plugins)):
+        passes = _loading.environment_paths(_loading.ENV_PASS_PATH)
+        for location in (*_loading.environment_paths(), *passes, *as_list(plugins)):
             load_plugins(location, self.registry)
         for entry in _entry_points(tuple(map(_folder_state, sys.path))):
             _load_installed(entry, self._installed)
         with _named_failure("the installed packs"):
-            self.registry.absorb(self._installed, leave=(PluginTable, OriginTable))
+            self.registry.absorb(self._installed, leave=(PluginTable, OriginTable, FusionTable))
+        self.fusions = sorted(self.registry.table(FusionTable).entries, key=lambda each: each.stage)
+        """The user's. One that an installed pack holds would change every model, so it runs only when it is named."""
         self.warnings = [warning for path in as_list(op_headers) for warning in add_headers(path, self.registry)]
+        self.find_op = functools.cache(self._find_op)
+        self.standard_form = functools.cache(self._standard_form)
+
+    def _find_op(self, name: str, by_header: bool = False) -> CustomOp | None:
+        found = find_op(name, self.registry, by_header=by_header)
+        return found and with_meaning(found)
+
+    def custom_op(self, node: Node, graph: GraphIndex) -> CustomOp | None:
+        """The loaded op of a node. A vendor's node that only shares its name with a header's op has none."""
+        return self.find_op(op_name(node.domain, node.op_type), graph.custom_op(node) is not None)
+
+    def _standard_form(self, ir: CanonicalOp) -> Claim | None:
+        """The built-in one of a header's op whose meaning is known."""
+        with use_registry(registry := Registry()):
+            register_standard_form(ir)
+        return next((Claim(each, registry, True) for each in registry.table(PluginTable).by_key.values()), None)
+
+    def has_standard_form(self, ir: CanonicalOp) -> bool:
+        origin_type = f"{ir.domain}::{DOMAIN_VERSION}::{ir.op_type}"
+        return bool(self.plugin(origin_type, builtin=ir.origin == "library") or self.standard_form(ir))
 
     def claims(self, origin_type: str, *, builtin: bool = True) -> Iterator[Claim]:
         """Every plugin for the origin type, the winner first."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from converters import packs
 from converters.catalog import Catalog, Claim
 from converters.rules.expansions import lowest_opset
-from custom_op import stored
 from custom_op.errors import short_site
 from custom_op.operators import list_ops
 from onnx_plugin.origins import STANDARD_DOMAIN
@@ -50,14 +49,8 @@ def list_plugins(catalog: Catalog) -> list[ListedPlugin]:
 
 
 def list_targets(catalog: Catalog) -> list[ListedTarget]:
-    def has_form(op_type: str, origin: str) -> bool:
-        origin_type = f"{stored.DOMAIN}::{stored.DOMAIN_VERSION}::{op_type}"
-        return catalog.plugin(origin_type, builtin=origin == "library") is not None
-
     return [
-        ListedTarget(
-            op.ir.op_type, op.ir.origin, short_site(op.site), op.has_kernel, has_form(op.ir.op_type, op.ir.origin)
-        )
+        ListedTarget(op.ir.name, op.ir.origin, short_site(op.site), op.has_kernel, catalog.has_standard_form(op.ir))
         for op in list_ops(catalog.registry)
     ]
 

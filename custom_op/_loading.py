@@ -21,6 +21,7 @@ from types import ModuleType
 from custom_op._scope import Registry, current_registry, executing_module, use_registry
 
 ENV_PLUGIN_PATH = "ASCEND_CUSTOM_OPP_PATH"
+ENV_PASS_PATH = "ASCEND_GE_PY_PASS_PATH"
 
 before_load: list[Callable[[], None]] = []
 """Called before any plugin code runs, so that higher layers can prepare their import names."""
@@ -33,14 +34,14 @@ _scanned: dict[Path, dict[str, tuple[Path, bytes]]] = {}
 """For each folder, the modules that came from it, with their files and those files' stamps."""
 
 
-def environment_paths() -> list[str]:
-    items = (item.strip() for item in os.environ.get(ENV_PLUGIN_PATH, "").split(os.pathsep))
+def environment_paths(variable: str = ENV_PLUGIN_PATH) -> list[str]:
+    items = (item.strip() for item in os.environ.get(variable, "").split(os.pathsep))
     return [item for item in items if item]
 
 
-def load_environment(kind: str, prefix: str) -> list[ModuleType]:
+def load_environment(kind: str, prefix: str, variable: str = ENV_PLUGIN_PATH) -> list[ModuleType]:
     """Load what the environment variable lists into the current registry."""
-    modules = [module for path in environment_paths() for module in load_path(path, kind, prefix)]
+    modules = [module for path in environment_paths(variable) for module in load_path(path, kind, prefix)]
     for module in modules:
         absorb_module(current_registry(), module)
     return list(dict.fromkeys(modules))

@@ -9,6 +9,7 @@ import numpy as np
 from custom_op._signatures import POSITIONAL
 from custom_op.context import get_execute_ctx
 from custom_op.dtypes import DataType
+from custom_op.ir import DOMAIN
 from custom_op.registry import register_op_impl
 from custom_op.shapes import StorageFormat, StorageShape
 from custom_op.tensors import Tensor
@@ -16,12 +17,12 @@ from custom_op.tensors import Tensor
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def numpy_kernel(*, op_type: str) -> Callable[[F], F]:
+def numpy_kernel(*, op_type: str, domain: str = DOMAIN) -> Callable[[F], F]:
     """Inputs come by position (None if absent, a dynamic port as `*xs` or a list) and attributes by keyword.
 
     The function returns its output, or a tuple of them.
     """
-    register = register_op_impl(op_type=op_type)
+    register = register_op_impl(op_type=op_type, domain=domain)
 
     def decorate(function: F) -> F:
         if not inspect.isfunction(function):

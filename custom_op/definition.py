@@ -21,7 +21,7 @@ from custom_op.errors import (
     failure_site,
 )
 from custom_op.inference import InferMetaContext, run_inference
-from custom_op.ir import CanonicalOp, Layout, Port, TensorType, shapes_agree, slot_name, slots
+from custom_op.ir import DOMAIN, CanonicalOp, Layout, Port, TensorType, shapes_agree, slot_name, slots
 from custom_op.proto import OpProtoDescriptor
 from custom_op.registry import OpImplDescriptor
 from custom_op.shapes import UNKNOWN_RANK, from_dims, to_dims
@@ -106,8 +106,9 @@ class CustomOp:
         """The outputs are checked against inference, and share no memory with the inputs."""
         op_type = self.ir.op_type
         if self._kernel is None or not self.has_kernel:
+            own = f", domain={self.ir.domain!r}" * (self.ir.domain != DOMAIN)
             raise RunError(
-                f"the custom op {op_type} has no kernel; write one with @numpy_kernel(op_type={op_type!r}) "
+                f"the custom op {op_type} has no kernel; write one with @numpy_kernel(op_type={op_type!r}{own}) "
                 "and pass its file with --plugins"
             )
         if not all(isinstance(array, np.ndarray | np.generic | None) for array in inputs):

@@ -16,6 +16,32 @@ from custom_op.errors import BindingError
 Origin = Literal["user", "library", "header", "standard"]
 T = TypeVar("T")
 
+DOMAIN = "custom_op"
+"""Of a custom op that has none of its own."""
+
+
+def op_name(domain: str, op_type: str) -> str:
+    """What a custom op is looked up by: its type, with its domain if it has its own."""
+    return op_type if domain == DOMAIN else f"{domain}::{op_type}"
+
+
+def split_name(name: str) -> tuple[str, str]:
+    domain, separator, op_type = name.rpartition("::")
+    return domain if separator else DOMAIN, op_type
+
+
+def checked_op_name(caller: str, op_type: Any, domain: Any) -> str:
+    for field, value in (("op_type", op_type), ("domain", domain)):
+        if not isinstance(value, str) or not value:
+            raise TypeError(f"{caller} {field} must be a non-empty string, not {value!r}")
+    if "::" in op_type:
+        parts = op_type.split("::")
+        meant = f"op_type={parts[-1]!r}, domain={parts[0]!r}"
+        raise ValueError(f"{caller} op_type {op_type!r} must not contain '::'; write {meant}")
+    if "::" in domain or domain.split() != [domain] or f"{domain}.".startswith("ai.onnx."):
+        raise ValueError(f"{caller} domain must be a name of your own, such as 'acme.npu', not {domain!r}")
+    return op_name(domain, op_type)
+
 
 class TensorType(NamedTuple):
     """None stands for an unknown dtype, rank or dimension; a str is a dimension's symbolic name."""
@@ -94,6 +120,11 @@ class CanonicalOp:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     attrs: tuple[Attribute, ...]
+    domain: str = DOMAIN
+
+    @property
+    def name(self) -> str:
+        return op_name(self.domain, self.op_type)
 
     def bind_attrs(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
         """The checked values, laid over the defaults, in declared order. Tensors come back as arrays."""

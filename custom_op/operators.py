@@ -8,29 +8,34 @@ from custom_op._scope import Registry
 from custom_op.definition import CustomOp
 from custom_op.errors import PluginError, definition_site
 from custom_op.headers import HeaderTable, add_headers
-from custom_op.ir import CanonicalOp, Port
+from custom_op.ir import DOMAIN, CanonicalOp, Port, split_name
 from custom_op.proto import OpProtoDescriptor, ProtoTable
 from custom_op.registry import ImplTable
 
 __all__ = ["CustomOp", "add_headers", "find_op", "find_stored_op", "list_ops"]
 
 
-def find_op(op_type: str, registry: Registry) -> CustomOp | None:
-    """The user's `register_op`, then a header's op, then the library's."""
-    rule = registry.table(ProtoTable).by_type.get(op_type)
-    kernel = registry.table(ImplTable).by_type.get(op_type)
+def find_op(name: str, registry: Registry, *, by_header: bool = False) -> CustomOp | None:
+    """The user's `register_op`, then a header's op, then the library's.
+
+    A header names no domain. Its op is in one if a rule or a kernel says so, or else if the caller does, `by_header`.
+    """
+    domain, op_type = split_name(name)
+    rule = registry.table(ProtoTable).by_type.get(name)
+    kernel = registry.table(ImplTable).by_type.get(name)
     header = registry.table(HeaderTable).by_type.get(op_type)
-    if header is not None and (rule is None or _is_rule_for(rule, header.ir)):
-        return CustomOp(_with_rule(header.ir, rule), header.site, rule, kernel)
+    is_placed = by_header or domain == DOMAIN or rule is not None or kernel is not None
+    if header is not None and is_placed and (rule is None or _is_rule_for(rule, header.ir)):
+        return CustomOp(replace(_with_rule(header.ir, rule), domain=domain), header.site, rule, kernel)
     if rule is not None:
         return CustomOp(rule.canonical(), definition_site(rule.infer_func), rule, kernel)
-    return _library_op(op_type, registry)
+    return _library_op(name, registry)
 
 
 def find_stored_op(ir: CanonicalOp, registry: Registry) -> CustomOp:
     """The op of a node read from a file. Without its plugin it has no inference and no kernel."""
-    rule = registry.table(ProtoTable).by_type.get(ir.op_type)
-    kernel = registry.table(ImplTable).by_type.get(ir.op_type)
+    rule = registry.table(ProtoTable).by_type.get(ir.name)
+    kernel = registry.table(ImplTable).by_type.get(ir.name)
     if ir.origin == "library":
         found = _library_op(ir.op_type, registry) or CustomOp(ir, "the model", None, None)
     elif rule is None or (ir.origin == "header" and _is_rule_for(rule, ir)):
@@ -49,6 +54,7 @@ def find_stored_op(ir: CanonicalOp, registry: Registry) -> CustomOp:
 def list_ops(registry: Registry) -> list[CustomOp]:
     """What each name resolves to, sorted by name."""
     names = {*registry.table(ProtoTable).by_type, *registry.table(HeaderTable).by_type}
+    names |= set(registry.table(ImplTable).by_type)
     names |= set(library.REGISTRY.table(ProtoTable).by_type)
     return [op for name in sorted(names) if (op := find_op(name, registry))]
 

@@ -10,7 +10,7 @@ from custom_op._ir_types import InputType, OutputType
 from custom_op._prototype import DtypeRule, OpAttr, OpInput, OpOutput, read_dtypes, read_outputs, read_parameters
 from custom_op._scope import current_registry
 from custom_op.errors import definition_site
-from custom_op.ir import Attribute, CanonicalOp, Origin, Port
+from custom_op.ir import DOMAIN, Attribute, CanonicalOp, Origin, Port, checked_op_name, op_name, split_name
 
 __all__ = [
     "InputType",
@@ -41,6 +41,7 @@ class OpProtoDescriptor:
     outputs: Sequence[OpOutput]
     infer_func: Callable[..., Any] = field(compare=False, repr=False)
     dtypes: Sequence[DtypeRule] = ()
+    domain: str = DOMAIN
 
     def __post_init__(self) -> None:
         for name in ("inputs", "attrs", "outputs", "dtypes"):
@@ -70,6 +71,7 @@ class OpProtoDescriptor:
             tuple(Port(p.name, InputType(p.kind), *inputs.get(p.index, (None, None))) for p in self.inputs),
             tuple(Port(p.name, OutputType(p.kind), *outputs.get(p.index, (None, None))) for p in self.outputs),
             tuple(Attribute(attr.name, attr.type, attr.is_required, attr.default) for attr in self.attrs),
+            self.domain,
         )
 
 
@@ -79,7 +81,7 @@ class ProtoTable:
 
     def add(self, descriptor: OpProtoDescriptor) -> OpProtoDescriptor:
         """Returns the descriptor that stands: the first, if an equal one comes again."""
-        known = self.by_type.setdefault(descriptor.op_type, descriptor)
+        known = self.by_type.setdefault(op_name(descriptor.domain, descriptor.op_type), descriptor)
         if known.descriptor_key != descriptor.descriptor_key:
             problem = f"op type '{descriptor.op_type}' already registered"
         elif known is not descriptor and repr(known) != repr(descriptor):  # by repr, so that NaN defaults are equal
@@ -103,6 +105,7 @@ def _source(descriptor: OpProtoDescriptor) -> str:
 def register_op(
     *,
     op_type: str,
+    domain: str = DOMAIN,
     mutates_args: Sequence[str] | Sequence[tuple[str, int]] = (),
     output_names: Sequence[str] | None = None,
     dtypes: Mapping[Any, Iterable[Any]] | None = None,
@@ -111,12 +114,11 @@ def register_op(
 
     `dtypes` maps a port to the dtypes that it accepts. The ports in a tuple key must also share one dtype.
     """
-    if not isinstance(op_type, str) or not op_type:
-        raise TypeError(f"register_op op_type must be a non-empty string, not {op_type!r}")
+    name = checked_op_name("register_op", op_type, domain)
 
     def register(function: F) -> F:
         try:
-            descriptor = _describe(function, op_type, mutates_args, output_names, {} if dtypes is None else dtypes)
+            descriptor = _describe(function, name, mutates_args, output_names, {} if dtypes is None else dtypes)
             registry = current_registry()
             with registry.lock:
                 vars(function)["__ge_op_proto_descriptor__"] = registry.table(ProtoTable).add(descriptor)
@@ -128,15 +130,15 @@ def register_op(
     return register
 
 
-def _describe(function: Any, op_type: str, mutates_args: Any, output_names: Any, dtypes: Any) -> OpProtoDescriptor:
+def _describe(function: Any, name: str, mutates_args: Any, output_names: Any, dtypes: Any) -> OpProtoDescriptor:
     if not inspect.isfunction(function):
         raise TypeError(f"register_op expects a Python function, not {function!r}")
     inputs, attrs = read_parameters(function)
     outputs = read_outputs(function, inputs, mutates_args, output_names)
-    module, name = function.__module__, function.__qualname__
+    (domain, op_type), module, defined = split_name(name), function.__module__, function.__qualname__
     rules = read_dtypes(dtypes, inputs, outputs)
     return OpProtoDescriptor(
-        f"{module}:{name}:{op_type}", op_type, module, name, inputs, attrs, outputs, function, rules
+        f"{module}:{defined}:{name}", op_type, module, defined, inputs, attrs, outputs, function, rules, domain
     )
 
 

@@ -11,6 +11,7 @@ from custom_op._scope import current_registry
 from custom_op._signatures import check_execute, is_legacy
 from custom_op.backends import OpBackend, kernels_of
 from custom_op.errors import definition_site
+from custom_op.ir import DOMAIN, checked_op_name, op_name
 
 C = TypeVar("C", bound=type)
 
@@ -42,6 +43,7 @@ class OpImplDescriptor:
     class_name: str
     interfaces: list[str]
     cls: type = field(compare=False, repr=False)
+    domain: str = DOMAIN
 
     def to_bridge_dict(self) -> dict[str, Any]:
         return {
@@ -78,7 +80,7 @@ class ImplTable:
         self.by_type: dict[str, OpImplDescriptor] = {}
 
     def add(self, descriptor: OpImplDescriptor) -> None:
-        known = self.by_type.setdefault(descriptor.op_type, descriptor)
+        known = self.by_type.setdefault(op_name(descriptor.domain, descriptor.op_type), descriptor)
         if known is not descriptor:
             same_key = known.descriptor_key == descriptor.descriptor_key
             raise ValueError(
@@ -91,10 +93,9 @@ class ImplTable:
             self.add(descriptor)
 
 
-def register_op_impl(*, op_type: str) -> Callable[[C], C]:
+def register_op_impl(*, op_type: str, domain: str = DOMAIN) -> Callable[[C], C]:
     """Make a class the kernel of an op. It is constructed without arguments, and may serve several nodes."""
-    if not isinstance(op_type, str) or not op_type:
-        raise TypeError(f"register_op_impl op_type must be a non-empty string, not {op_type!r}")
+    op = checked_op_name("register_op_impl", op_type, domain)
 
     def register(cls: C) -> C:
         if not inspect.isclass(cls):
@@ -107,8 +108,8 @@ def register_op_impl(*, op_type: str) -> Callable[[C], C]:
         if not interfaces:
             methods = ", ".join(("execute", *_NPU_INTERFACES))
             raise TypeError(f"class '{cls.__name__}' must implement at least one supported method: {methods}")
-        key = f"{cls.__module__}:{cls.__name__}:{op_type}"
-        descriptor = OpImplDescriptor(key, op_type, cls.__module__, cls.__name__, interfaces, cls)
+        key = f"{cls.__module__}:{cls.__name__}:{op}"
+        descriptor = OpImplDescriptor(key, op_type, cls.__module__, cls.__name__, interfaces, cls, domain)
         registry = current_registry()
         with registry.lock:
             registry.table(ImplTable).add(descriptor)

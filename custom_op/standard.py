@@ -34,6 +34,7 @@ def standard_op(schema: OpSchema) -> CanonicalOp:
             tuple(_port(schema, formal, _INPUT_KINDS[formal.option]) for formal in schema.inputs),
             tuple(_port(schema, formal, OutputType(formal.option == _Option.Variadic)) for formal in schema.outputs),
             tuple(_attribute(attr) for _, attr in sorted(schema.attributes.items())),
+            schema.domain,
         )
     return _derived[key]
 

@@ -1,4 +1,4 @@
-"""The one stored format: `custom_op` nodes, and their canonical IR in the model's metadata."""
+"""The stored format: the nodes of custom ops, and their canonical IR in the model's metadata."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -10,12 +10,12 @@ from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper, num
 from custom_op._attr_values import coerce, frozen
 from custom_op._ir_types import AttrType, InputType, OutputType
 from custom_op.errors import BindingError, InputError
-from custom_op.ir import Attribute, CanonicalOp, Layout, Port
+from custom_op.ir import DOMAIN, Attribute, CanonicalOp, Layout, Port
 
-DOMAIN = "custom_op"
 DOMAIN_VERSION = 1
 METADATA_KEY = "custom_op.ir"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""It adds `domain` to an op. A model that needs none is written as version 1, which older releases read."""
 
 # With the dot they are no identifiers, so no op's own attribute can have these names.
 COUNT_ATTRIBUTES = ("ports.inputs", "ports.outputs")
@@ -68,9 +68,9 @@ def write_ops(model: ModelProto, ops: Iterable[CanonicalOp]) -> None:
     for index in reversed(range(len(model.metadata_props))):
         if model.metadata_props[index].key == METADATA_KEY:
             del model.metadata_props[index]
-    by_type = {op.op_type: op for op in ops}
-    if by_type:
-        document = {"format_version": FORMAT_VERSION, "ops": [_to_json(by_type[name]) for name in sorted(by_type)]}
+    if by_name := {op.name: op for op in ops}:
+        version = 1 if all(op.domain == DOMAIN for op in by_name.values()) else FORMAT_VERSION
+        document = {"format_version": version, "ops": [_to_json(by_name[name]) for name in sorted(by_name)]}
         model.metadata_props.add(key=METADATA_KEY, value=json.dumps(document))
 
 
@@ -84,7 +84,7 @@ def read_ops(model: ModelProto) -> dict[str, CanonicalOp]:
         if version < 1:
             raise ValueError(f"format version {version}")
         if version <= FORMAT_VERSION:
-            return {op.op_type: op for op in map(_from_json, document["ops"])}
+            return {op.name: op for op in map(_from_json, document["ops"])}
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise InputError(
             f"the model's metadata entry '{METADATA_KEY}' is damaged ({type(error).__name__}: {error}); "
@@ -139,6 +139,7 @@ def _to_json(op: CanonicalOp) -> dict[str, Any]:
 
     return {
         "op_type": op.op_type,
+        **({} if op.domain == DOMAIN else {"domain": op.domain}),
         "origin": op.origin,
         "inputs": [port(entry) for entry in op.inputs],
         "outputs": [port(entry) for entry in op.outputs],
@@ -169,6 +170,7 @@ def _from_json(entry: dict[str, Any]) -> CanonicalOp:
         tuple(port(item, InputType) for item in entry["inputs"]),
         tuple(port(item, OutputType) for item in entry["outputs"]),
         tuple(map(attribute, entry["attrs"])),
+        _exactly(str, entry.get("domain", DOMAIN)),
     )
 
 

@@ -1,4 +1,4 @@
-"""Plugins that map one ONNX node onto target ops."""
+"""Plugins that map ONNX nodes onto target ops, one by one or many at once."""
 
 from onnx_plugin import ge_compat as ge_compat  # it hooks into the loading of plugin files
 from onnx_plugin.builder.core import Builder
@@ -6,6 +6,7 @@ from onnx_plugin.builder.graph import Graph
 from onnx_plugin.builder.graph_builder import GraphBuilder
 from onnx_plugin.builder.values import Value
 from onnx_plugin.declining import Decline
+from onnx_plugin.fusions import fusion
 from onnx_plugin.hints import Feed, Tolerance, hints
 from onnx_plugin.node import OnnxNode
 from onnx_plugin.operator import Operator
@@ -25,6 +26,7 @@ __all__ = [
     "Tolerance",
     "Value",
     "decomposition",
+    "fusion",
     "hints",
     "onnx_plugin",
     "reference",

@@ -107,10 +107,14 @@ def _callbacks(form: ShortForm, min_opset: int) -> tuple[Callable[..., Any], Cal
         op = Builder(site)
         if min_opset > LOWEST_OPSET:
             op.require_opset(min_opset)
-        outputs = as_outputs(form.call((op,), node_inputs(op), attributes_of(source)))
-        return finish_graph(op, source.name, [_output(op, each) for each in outputs])
+        returned = form.call((op,), node_inputs(op), attributes_of(source))
+        return finish_graph(op, source.name, returned_values(op, returned))
 
     return parse, decompose
+
+
+def returned_values(op: Builder, returned: object) -> list[Value | None]:
+    return [_output(op, each) for each in as_outputs(returned)]
 
 
 def _output(op: Builder, returned: object) -> Value | None:
@@ -119,5 +123,5 @@ def _output(op: Builder, returned: object) -> Value | None:
     if returned is None or isinstance(returned, Value):
         return returned
     raise BindingError(
-        f"a decomposition must return a Value, or a tuple with a Value or None per output, not {returned!r}"
+        f"a replacement must return a Value, or a tuple with a Value or None per output, not {returned!r}"
     )

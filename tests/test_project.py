@@ -28,7 +28,7 @@ PUBLIC = {
     "get_registered_op_impl_dicts get_registered_op_impls numpy_kernel read_op_header register_kernel register_op "
     "register_op_impl",
     "onnx_plugin": "Builder Decline Feed Graph GraphBuilder OnnxNode OnnxPlugin Operator Tolerance Value "
-    "decomposition hints onnx_plugin reference refusal",
+    "decomposition fusion hints onnx_plugin reference refusal",
     "onnx_plugin.ge_compat": "install",
 }
 

@@ -121,6 +121,7 @@ def _convert_file(
 
 def _summary(report: "Report", is_simplified: bool) -> list[str]:
     total = sum(report.converted.values()) + sum(each.count for each in report.rewritten)
+    total += sum(each.matches for each in report.fusions)
     lines = [f"Converted {total} node{'s' * (total != 1)}" if total else "No node needed converting"]
     for origin, count in (report.converted + report.standard_forms).items():
         use = report.plugins[origin]
@@ -133,6 +134,7 @@ def _summary(report: "Report", is_simplified: bool) -> list[str]:
         overrides = f", which overrides the pack's {use.overrides}" if use.overrides else ""
         lines.append(f"  {count} x {origin}: {target} by {by}{overrides}")
     lines += [f"  {each.count} x {each.origin_type}: rewritten, since {each.reason}" for each in report.rewritten]
+    lines += [f"  {each}" for each in report.fusions]
     lines += [f"  {count} x {origin}: kept" for origin, count in report.kept.items()]
     lines += [f"  left as it was: {finding}" for finding in report.declined]
     if report.opset != report.source_opset:

@@ -38,6 +38,8 @@ def command(job: Job, model: str, **options: Any) -> int:
             rows.append((each.origin_type, each.count, each.plugin or "nobody", "BLOCKED"))
     job.table("Vendor ops", ("origin type", "nodes", "claimed by", "target"), rows)
     job.table("Standard ops that the target refuses", ("origin type", "nodes", "outcome", "reason"), refused)
+    fused = [(each.name, each.matches, each.plugin, each.nearest_miss or "") for each in report.fusions]
+    job.table("Fusions", ("name", "matches", "defined at", "nearest miss"), fused)
     job.warn(*report.warnings)
     if report.blockers:
         raise BlockedError(report)

@@ -19,10 +19,10 @@ _VERDICTS = {"passed": "passed", "failed": "FAILED", "unchecked": "not checked"}
 @plugin_options
 @job
 def command(job: Job, path: str, **options: Any) -> int:
-    """Check the plugins and custom ops in PATH on random nodes.
+    """Check the plugins, fusions and custom ops in PATH on random nodes.
 
     A plugin is compared with onnxruntime or its @reference, and a custom op's inference, kernel and standard form
-    with each other. What --plugins names is loaded, but not checked.
+    with each other. A fusion is applied to instances of its pattern. What --plugins names is loaded, but not checked.
     """
     try:
         from converters.testing.survey import survey

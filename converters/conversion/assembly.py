@@ -1,12 +1,10 @@
 """A legalized graph as a whole model: its outputs' types, its functions, custom ops and imports."""
 
-from collections.abc import Sequence
-
 from onnx import GraphProto, ModelProto, helper
 
 from converters.conversion.interface import declare_sizes
 from converters.conversion.report import Report
-from converters.graph import GraphIndex, Patch
+from converters.graph import GraphIndex
 from converters.graph.export import export_graph
 from converters.model import copy_of, drop_uncalled, free_names, is_standard, plain_domain, walk_nodes, walk_tensors
 from converters.targets.target import Target
@@ -27,7 +25,7 @@ def training_names(proto: ModelProto) -> tuple[list[str], list[str]]:
     return [*read, *(each.value for each in bindings)], [each.key for each in bindings]
 
 
-def assemble(graph: GraphIndex, patches: Sequence[Patch], target: Target, report: Report) -> ModelProto:
+def assemble(graph: GraphIndex, target: Target, report: Report) -> ModelProto:
     proto = copy_of(graph.model.proto)
     export_graph(graph, proto.graph)
     _complete_outputs(graph, proto, report)
@@ -37,7 +35,7 @@ def assemble(graph: GraphIndex, patches: Sequence[Patch], target: Target, report
         _drop_declarations(graph, proto.graph)
     if proto.functions:
         drop_uncalled(proto)
-    _store_custom_ops(graph, patches, proto)
+    _store_custom_ops(graph, proto)
     training = [
         node
         for info in proto.training_info
@@ -99,13 +97,10 @@ def _complete_outputs(graph: GraphIndex, proto: ModelProto, report: Report) -> N
             )
 
 
-def _store_custom_ops(graph: GraphIndex, patches: Sequence[Patch], proto: ModelProto) -> None:
+def _store_custom_ops(graph: GraphIndex, proto: ModelProto) -> None:
     """A file stores one definition per custom op."""
-    before = stored.read_ops(proto)
-    emitted = {name: op for patch in patches for name, op in patch.custom_ops.items()}
     ops: dict[str, CanonicalOp] = {}
-    for node in (node for each in graph.walk() for node in each.nodes if node.op[0] == stored.DOMAIN):
-        op = emitted.get(node.outputs[0] if node.outputs else "") or before.get(node.op_type)
-        if op is not None and ops.setdefault(node.op_type, op) != op:
-            raise PluginError(f"the model keeps a custom op {op.op_type!r}, and a plugin emits another of that name")
+    for op in (each.custom_op(node) for each in graph.walk() for node in each.nodes if node.op[0]):
+        if op is not None and ops.setdefault(op.name, op) != op:
+            raise PluginError(f"the model keeps a custom op {op.name!r}, and a plugin emits another of that name")
     stored.write_ops(proto, list(ops.values()))

@@ -1,18 +1,19 @@
 """Applies rules until the target accepts every node, and collects the nodes for which none serves."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from converters.conversion import propagation
-from converters.graph import GraphIndex, Patch, Rule, RuleFailure
+from converters.graph import GraphIndex, Patch, RuleFailure
 from converters.graph.patch import NeedsOpset
 from converters.model import Node, function_key, node_label
 from converters.model.functions import call_body
 from converters.model.weights import WeightsNotRead
+from converters.rules.expansions import is_cheap_to_expand
 from converters.rules.selection import Op, Rules
 from converters.simplification.branches import TakeBranch, is_decided
 from converters.targets.target import Refusal, Target, Why
-from custom_op import stored
 from custom_op.errors import BindingError, short_site
 from custom_op.standard import standard_op
 from onnx_plugin.semantics.facts import UNKNOWN, Type, facts_of
@@ -60,7 +61,9 @@ class Legalizer:
         self.opset_reason: str | None = None
         self.gave_up_sizes = False
         self.defers = False
-        """Leave the standard nodes that the target refuses for a later walk, when they have been simplified."""
+        """Leave the standard nodes that the target refuses for a later walk, when they are simplified and fused."""
+        self.taken_for_granted: set[Node] = set()
+        """In a dry run, the nodes that a fusion would replace if it could read their weights."""
         self._guesses_loops, self._is_narrow, self._depth = guesses_loops, target.is_narrow, 0
         self._loop_types: dict[tuple[str, ...], list[Type]] = {}
         self._declined: set[Node] = set()
@@ -68,14 +71,19 @@ class Legalizer:
     def walk(self, graph: GraphIndex | None = None) -> None:
         graph = graph or self.graph
         for node in graph.nodes:
-            if graph.holds(node):
+            if graph.holds(node) and node not in self.taken_for_granted:
                 self._visit(graph, node)
 
     def _visit(self, graph: GraphIndex, node: Node) -> None:
         """Raises a RuleFailure for a node of the patch that is being applied, since that patch is then of no use."""
-        op = self.rules.op(node.op)
+        op = self.rules.op(node.op, node.opset)
         is_new = not node.opset and not any(map(graph.known.__contains__, node.outputs))
-        simplifies = self.target.simplifies and op.schema and not (op.plugin or self.target.keeps(node))
+        simplifies = (
+            self.target.simplifies
+            and op.schema
+            and (not op.plugin or self.rules.maps_last)
+            and not self.target.keeps(node)
+        )
         if node.attributes and graph.bodies(node):
             if simplifies and is_decided(node, graph):
                 self._land(graph, TakeBranch().rewrite(node, graph, self.target.opset))
@@ -97,23 +105,40 @@ class Legalizer:
     def _fold(self, graph: GraphIndex, node: Node) -> bool:
         if node.opset:
             propagation.refine(graph, node)
-        if (constants := self.rules.fold.folder.if_cheap(node, graph)) is not None:
+        constants = self.rules.fold.folder.if_cheap(node, graph)
+        if constants is None and self._lays_out_a_weight(graph, node):
+            with suppress(RuleFailure):
+                constants = self.rules.fold.folder.at_any_cost(node.outputs, graph)
+        if constants is not None:
             self._land(graph, self.rules.fold.patch(node, graph, constants))
         return constants is not None
 
+    def _lays_out_a_weight(self, graph: GraphIndex, node: Node) -> bool:
+        """A chip needs its weights in the form that its mappings ask for, whatever room that takes."""
+        if node.op[1] not in ("Cast", "Transpose") or not node.inputs or graph.constant(node.inputs[0]) is None:
+            return False
+        return self.rules.is_mapped(node) or any(each.mapped is not None for each in graph.lineage(node))
+
     def _rewrite(self, graph: GraphIndex, node: Node, op: Op) -> bool:
         """False if the node is still there."""
+        if self.defers and self.rules.waits(node, op):
+            return False
         refusal = None if op.is_function and not node.opset else self.target.refusal(node, graph)
-        is_deferred = self.defers and not (op.plugin or node.domain) and node.opset <= self.target.opset
-        if refusal and is_deferred and refusal.why in _DEFERRED:
-            refusal = None
+        if refusal and self.defers and refusal.why in _DEFERRED and not (op.plugin or node.domain):
+            # A newer op would only be expanded, and then be recognized again for the fusions.
+            is_awaited = bool(self.rules.fusions) and is_cheap_to_expand(node.op_type)
+            refusal = None if node.opset <= self.target.opset or is_awaited else refusal
         is_emitted, failures = bool(node.opset and self._depth), list[RuleFailure]()
-        for rule in self.rules.for_node(node, refusal, self.target):
-            if _is_output_of(graph, node, rule) or (rule is op.plugin and node in self._declined):
+        for rule in self.rules.for_node(node, graph, refusal, self.target):
+            if graph.is_output_of(node, rule) or (rule is op.plugin and node in self._declined):
                 continue
             is_cure = rule is not op.plugin and refusal is not None and refusal.why in _DEFERRED
             try:
-                self._apply(graph, node, rule, refusal if is_cure and not self._depth else None)
+                self.apply(
+                    graph,
+                    rule.rewrite(node, graph, self.target.opset),
+                    refusal if is_cure and not self._depth else None,
+                )
             except RuleFailure as failure:
                 failures.append(failure)
                 if is_cure and not failure.is_bug:
@@ -169,10 +194,9 @@ class Legalizer:
     def _dead_end(self, node: Node, op: Op) -> str:
         return "its standard forms keep emitting each other" if op.plugin else self.rules.why_unclaimed(node)
 
-    def _apply(self, graph: GraphIndex, node: Node, rule: Rule, cures: Refusal | None) -> None:
-        """Apply a rule's patch and legalize its nodes in turn, or leave everything as it was."""
-        mark, target, reason = len(self.log), self.target, self.opset_reason
-        patch = rule.rewrite(node, graph, target.opset)
+    def apply(self, graph: GraphIndex, patch: Patch, cures: Refusal | None = None) -> None:
+        """Apply a patch and legalize its nodes in turn, or leave everything as it was and raise a RuleFailure."""
+        mark, target, reason, node = len(self.log), self.target, self.opset_reason, patch.removed[-1]
         self._depth += 1
         try:
             # A patch that needs more than the target allows may still do, once its nodes are taken down one by one.
@@ -182,8 +206,8 @@ class Legalizer:
         except RuleFailure as failure:
             self._roll_back(mark)
             self.target, self.opset_reason = target, reason
-            if failure.plugin is None and rule.site is not None:
-                failure.plugin = short_site(rule.site)
+            if failure.plugin is None and patch.site is not None:
+                failure.plugin = short_site(patch.site)
             failure.blocks = True
             raise
         finally:
@@ -244,11 +268,11 @@ class Legalizer:
             body.detach()
             propagation.record(graph, node.outputs, inferred)
             return
-        if op.plugin and self.target.leaves(node):
+        if op.plugin and (self.target.leaves(node) or (self.defers and self.rules.waits(node, op))):
             told = op.plugin.output_facts(node, graph, self.target.highest_opset)[: len(inferred)]
             inferred[: len(told)] = [facts_of(UNKNOWN if each is None else each.type) for each in told]
         is_static = all(graph.facts(name).is_static for name in node.inputs if name)
-        is_current = is_static or (node.domain == stored.DOMAIN and node.op_type in self.rules.stored_ops)
+        is_current = is_static or graph.custom_op(node) is not None
         propagation.record(graph, node.outputs, inferred, "all shapes" if is_current else "dynamic shapes")
 
     def _note_objection(self, graph: GraphIndex, node: Node, op: Op, error: BindingError) -> None:
@@ -268,7 +292,3 @@ class Legalizer:
                     self.log.append(Failed(patch[0].removed[-1], failure))
                     return
         self.log.append(Objection(node, error))
-
-
-def _is_output_of(graph: GraphIndex, node: Node, rule: Rule) -> bool:
-    return any(patch.rule == rule for patch in graph.lineage(node))

@@ -15,7 +15,7 @@ from converters.conversion.interface import Shapes, adapt
 from converters.conversion.legalize import Applied, Failed, Legalizer
 from converters.conversion.report import BlockedError, ConversionError, PluginFailure, Report
 from converters.conversion.result import Outcome, Result
-from converters.conversion.rounds import first_walk, simplify_and_cure
+from converters.conversion.rounds import first_walk, fuse_and_cure, simplify_and_cure
 from converters.conversion.summary import count_ops, summarize, warn_of_model
 from converters.graph import GraphIndex
 from converters.model import Model, Node, opset_versions, read_model, read_nodes, sort_nodes
@@ -26,9 +26,8 @@ from converters.simplification.evaluation import Evaluator
 from converters.simplification.folding import MOST_NEEDED_BYTES
 from converters.targets.files import load_target
 from converters.targets.target import Target, parse_keep
-from custom_op import stored
 from custom_op.errors import InputError
-from custom_op.operators import find_op
+from custom_op.ir import DOMAIN
 from onnx_plugin.semantics.schemas import LOWEST_OPSET, OLDEST_WRITTEN
 
 
@@ -98,12 +97,12 @@ def _convert(
     graph = _index(adapted, nodes if adapted is source and not is_moved else None)
     report.op_counts["before"] = count_ops(graph)
     target = _with_opset(target, own, pinned, report)
-    target = replace(target, has_custom_op=lambda op_type: find_op(op_type, catalog.registry) is not None)
+    target = replace(target, has_custom_op=catalog.custom_op)
     graph, outcome = _stage(graph, catalog, target, report, claims=True)
-    if portable and any(node.domain == stored.DOMAIN for each in graph.walk() for node in each.nodes):
+    if portable and any(_is_custom(node, each, catalog) for each in graph.walk() for node in each.nodes if node.op[0]):
         # A stage of its own leaves a model with the custom ops, whose kernels can judge their standard forms.
         further = Report(report.opset, report.opset)
-        target = replace(target, opset=report.opset, has_custom_op=lambda op_type: False)
+        target = _portable(replace(target, opset=report.opset), graph, catalog)
         graph, last = _stage(_index(outcome.model), catalog, target, further, claims=False)
         outcome = replace(outcome, model=last.model, halfway=(outcome.model, last.patches))
         report.add_standard_forms(further)
@@ -114,6 +113,19 @@ def _convert(
     if target.static_shapes:
         shapes = {name: facts.shape for name in graph.inputs if (facts := graph.facts(name)).is_static}  # type: ignore[misc]
     return Result(report, replace(outcome, shapes=shapes))
+
+
+def _is_custom(node: Node, graph: GraphIndex, catalog: Catalog) -> bool:
+    return node.domain == DOMAIN or bool(graph.custom_op(node) or catalog.custom_op(node, graph))
+
+
+def _portable(target: Target, graph: GraphIndex, catalog: Catalog) -> Target:
+    """Standard ONNX in place of the custom ops. A chip that has them may lack what their standard forms are made of."""
+    if target.name is None:
+        return replace(target, has_custom_op=lambda node, graph: False)
+    left = (node for each in graph.walk() for node in each.nodes if not _is_custom(node, each, catalog))
+    ops = Target().ops | {(node.domain, node.op_type) for node in left}
+    return replace(target, ops=ops, without=frozenset(), limits={}, runtime=None)
 
 
 def _with_opset(target: Target, own: int, pinned: int | None, report: Report) -> Target:
@@ -156,7 +168,7 @@ def _stage(
         raise (PluginFailure if bug else BlockedError)(report) from bug and bug.__cause__
     patches = [entry.patch for entry in run.log if isinstance(entry, Applied)]
     is_changed = patches or target.simplifies or report.opset != graph.versions[""]
-    proto = assemble(run.graph, patches, target, report) if is_changed else graph.model.proto
+    proto = assemble(run.graph, target, report) if is_changed else graph.model.proto
     return run.graph, Outcome(replace(graph.model, proto=proto), catalog, patches, target)
 
 
@@ -166,7 +178,7 @@ def _legalize(
     """One walk; a second from the start if the opset rose, so that each plugin writes the best form for it."""
     run = Legalizer(graph, target, rules_for(graph), guesses_loops)
     examples = {node.op: node for each in graph.walk() for node in each.nodes}.values()
-    is_open = target.opset == graph.versions[""] and not (target.is_narrow or target.simplifies)
+    is_open = target.opset == graph.versions[""] and not (target.is_narrow or target.simplifies or run.rules.fusions)
     if is_open and not any(run.rules.has_work(node, target) for node in examples):
         return run
     first_walk(run)
@@ -177,6 +189,8 @@ def _legalize(
         first_walk(run)
     if target.simplifies:
         simplify_and_cure(run)
+    elif run.rules.fusions:
+        fuse_and_cure(run)
     # Any further rise is met by raising the nodes that are there by now, which needs no plugin.
     while run.target.opset > target.opset:
         target = run.target

@@ -38,6 +38,35 @@ class Finding:
 
 
 @dataclass
+class Miss:
+    """How near a pattern came to matching."""
+
+    node: str | None
+    """Where matching stopped. None if the model has nothing like the pattern."""
+    expected: str
+    found: str
+
+    def __str__(self) -> str:
+        return f"{'' if self.node is None else f'at node {self.node!r}, '}expected {self.expected}; found {self.found}"
+
+
+@dataclass
+class FusionUse:
+    name: str
+    plugin: str
+    builtin: bool
+    matches: int = 0
+    nearest_miss: Miss | None = None
+    """Set if it has no match."""
+
+    def __str__(self) -> str:
+        if self.builtin:
+            return f"{self.matches} x {self.name}: recognized where it was spelt out"
+        outcome = f"{self.matches} match{'es' * (self.matches != 1)}" if self.matches else "no match"
+        return f"fusion {self.name} ({self.plugin}): {outcome}" + f"; {self.nearest_miss}" * bool(self.nearest_miss)
+
+
+@dataclass
 class Report:
     opset: int
     source_opset: int
@@ -55,6 +84,8 @@ class Report:
     target: str | None = None
     rewritten: list[Finding] = field(default_factory=list)
     """Standard nodes that the target refused, and that were written in another way."""
+    fusions: list[FusionUse] = field(default_factory=list)
+    """All of the user's, and the built-in ones that matched."""
 
     @property
     def unsupported(self) -> dict[str, int]:
@@ -89,6 +120,7 @@ class Report:
             "blockers": [asdict(each) for each in self.blockers],
             "declined": [asdict(each) for each in self.declined],
             "rewritten": [asdict(each) for each in self.rewritten],
+            "fusions": [asdict(each) for each in self.fusions],
             "plugins": {origin: asdict(use) for origin, use in self.plugins.items()},
             "op_counts": self.op_counts,
             "warnings": list(self.warnings),

@@ -1,9 +1,10 @@
-"""The order in which legalizing and tidying take turns, when a model is simplified.
+"""The order in which legalizing, tidying and fusing take turns.
 
 The vendors' ops go first, and constants are folded on the way. The target's objections to standard nodes wait until the
-graph has been tidied, since many of those nodes are gone by then.
+graph has been tidied and fused, since many of those nodes are gone by then. So do the user's plugins for standard ops.
 """
 
+from converters.conversion.fuse import fuse
 from converters.conversion.legalize import Applied, Legalizer
 from converters.model.nodes import QUANTIZERS
 from converters.simplification.tidy import Tidy, drop_dead
@@ -15,21 +16,30 @@ _MOST_ROUNDS = 4  # real models settle in two
 def first_walk(run: Legalizer) -> None:
     if run.target.simplifies:
         run.log += [Applied(run.graph, patch) for patch in drop_dead(run.graph)]
-    run.defers = run.target.simplifies
+    run.defers = run.target.simplifies or bool(run.rules.fusions)
     run.walk()
     run.defers = False
 
 
+def fuse_and_cure(run: Legalizer) -> None:
+    fuse(run)
+    run.walk()
+
+
 def simplify_and_cure(run: Legalizer) -> None:
     """A walk of the legalizer comes last, so that the target has seen every node as it is written."""
-    is_checked = not run.target.is_narrow and run.target.opset >= run.graph.versions[""]
-    for _ in range(_MOST_ROUNDS):
-        tidy = Tidy(run.target, *_converted_values(run))
+    is_checked = not (run.target.is_narrow or run.rules.maps_last) and run.target.opset >= run.graph.versions[""]
+    for number in range(_MOST_ROUNDS):
+        # The user's patterns and plugins are written for the MatMul that the model has.
+        is_mapped = run.rules.fusions or (run.rules.maps_last and run.rules.op(("", "MatMul", "")).plugin)
+        tidy = Tidy(run.target, *_converted_values(run), makes_gemm=not is_mapped)
         tidy.walk(run.graph)
         run.log += [Applied(run.graph, patch) for patch in tidy.patches]
-        if is_checked and not tidy.patches:
-            return
         mark = len(run.log)
+        if number == 0:
+            fuse(run)
+        if is_checked and not tidy.patches and len(run.log) == mark:
+            return
         run.walk()
         if not any(isinstance(entry, Applied) for entry in run.log[mark:]):
             return

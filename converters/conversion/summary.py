@@ -1,24 +1,26 @@
 """Fills in a report: from a legalizer's log, and with what the user should know about the model as a whole."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 
 from onnx import ModelProto
 
 from converters.catalog import Catalog
 from converters.conversion.legalize import Applied, Failed, Legalizer, Objection
-from converters.conversion.report import Finding, PluginUse, Report
+from converters.conversion.report import Finding, FusionUse, Miss, PluginUse, Report
 from converters.graph import GraphIndex
 from converters.graph.export import is_leftover
 from converters.model import Node, find_schema, node_label, opset_versions, plain_domain, walk_nodes
 from converters.model.weights import WeightsNotRead
+from converters.rules.fusion import FusionRule
 from converters.rules.plugin import PluginRule
 from converters.rules.standard import Expand
 from converters.targets.target import Refusal
-from custom_op import stored
 from custom_op.errors import BindingError
-from custom_op.operators import find_op
+from custom_op.operators import CustomOp
 from onnx_plugin.declining import UnknownType
+from onnx_plugin.ge_compat.meanings import KnownOp
 from onnx_plugin.origins import STANDARD_DOMAIN, split_origin
 
 _MOST_OBJECTIONS = 3
@@ -43,7 +45,10 @@ def summarize(run: Legalizer, report: Report) -> None:
                 for warning in entry.patch.warnings:
                     report.warn(f"{rule.claim.label}, the plugin for {rule.origin_type}, {warning}")
             continue
-        op, name = run.rules.op(entry.node.op), node_label(entry.node.proto)
+        op, name = (
+            run.rules.op(entry.node.op, entry.node.opset if run.rules.is_mapped(entry.node) else 0),
+            node_label(entry.node.proto),
+        )
         if isinstance(entry, Objection):
             if op.origin_type not in objected and len(objected) < _MOST_OBJECTIONS:
                 objected.add(op.origin_type)
@@ -68,11 +73,36 @@ def summarize(run: Legalizer, report: Report) -> None:
         else:
             findings[key] = _finding(run, entry, op.origin_type, name)
             (report.declined if entry.stays else report.blockers).append(findings[key])
+    _note_fusions(report, run)
     if run.target.kept or run.target.name:
         kept = (
             node for graph in run.graph.walk() for node in graph.nodes if not node.opset and run.target.leaves(node)
         )
         report.kept.update(op.origin_type for node in kept if (op := run.rules.op(node.op)).schema is None)
+
+
+def _note_fusions(report: Report, run: Legalizer) -> None:
+    patches = [each.patch for each in run.log if isinstance(each, Applied)]
+    undone = {each.removed[-1] for each in patches if isinstance(each.rule, PluginRule) and not each.rule.is_mapping}
+    uses = {rule: FusionUse(rule.name, rule.label, False, rule.unread) for rule in run.rules.fusions}
+    recognized: dict[str, FusionUse] = {}
+    for patch in patches:
+        if not isinstance(rule := patch.rule, FusionRule):
+            continue
+        use = uses.get(rule) or recognized.setdefault(rule.name, FusionUse(rule.name, rule.label, True))
+        use.matches += 1
+        for warning in patch.warnings:
+            report.warn(f"{rule.label}, the fusion {rule.name}, {warning}")
+        for node in undone.intersection(patch.added):
+            name = f"{node.domain or STANDARD_DOMAIN}::{node.op_type}"
+            report.warn(
+                f"the fusion {rule.name} writes {name}, which the target does not accept, so it was converted again; "
+                f"list it in a target file, or pass --keep {name}"
+            )
+    for rule, use in uses.items():
+        if not use.matches:
+            use.nearest_miss = Miss(*rule.nearest.miss) if rule.nearest.miss else None
+    report.fusions = [*recognized.values(), *uses.values()]
 
 
 def _note_cure(
@@ -131,17 +161,27 @@ def warn_of_model(
             report.warn(f"the model imports domain {domain!r} {count} times; the last one counts")
     if "" not in opset_versions(source) and any(not plain_domain(node.domain) for node in walk_nodes(source.graph)):
         report.warn(f"the model imports no default opset, so its standard nodes are read at {report.source_opset}")
-    ops = dict.fromkeys([node.op for graph in after.walk() for node in graph.nodes])
+    ops = {node.op: (node, graph) for graph in after.walk() for node in graph.nodes}
     present = {(plain_domain(domain), name) for domain, op_type, _ in ops for name in (op_type, "*")}
     for domain, op_type in sorted(keep - present):
         report.warn(f"there is no {domain or STANDARD_DOMAIN}::{op_type} to keep")
     for domain, version, op_type in map(split_origin, report.kept):
         if domain == STANDARD_DOMAIN and find_schema(op_type, report.opset) and not find_schema(op_type, int(version)):
             report.warn(f"ONNX has its own {op_type} at opset {report.opset}, and the kept nodes will be run as that")
-    for domain, op_type, _ in ops:
-        custom = find_op(op_type, catalog.registry) if domain == stored.DOMAIN else None
-        if custom is not None and not custom.has_inference:
-            report.warn(f"custom op {op_type} has no shape rule, so the shapes of its outputs are unknown")
-        if custom is not None and not custom.has_kernel:
-            checked = "its ports, attributes and dtypes are checked, but its results stay unverified"
-            report.warn(f"custom op {op_type} has no kernel: {checked}")
+    _warn_of_custom_ops(report, filter(None, (catalog.custom_op(*each) for key, each in ops.items() if key[0])))
+
+
+def _warn_of_custom_ops(report: Report, ops: Iterable[CustomOp]) -> None:
+    """One warning for each kind of gap, however many ops have it."""
+    gaps: dict[str, list[str]] = {}
+    for op in ops:
+        is_known = isinstance(op, KnownOp)
+        if not op.has_inference and not is_known:
+            gaps.setdefault("no shape rule, so the shapes of {its} outputs are unknown", []).append(op.ir.name)
+        if not op.has_kernel:
+            checked = "{its} ports, attributes and dtypes are checked, but {its} results stay unverified"
+            meant = "{its} nodes are run and verified as Graph Engine defines the op, which tests no chip's kernel"
+            gaps.setdefault(f"no kernel: {meant if is_known else checked}", []).append(op.ir.name)
+    for gap, names in gaps.items():
+        subject, its = ("op {} has", "its") if len(names) == 1 else ("ops {} have", "their")
+        report.warn(f"custom {subject.format(', '.join(sorted(names)))} {gap.format(its=its)}")

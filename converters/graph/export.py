@@ -80,8 +80,8 @@ def _declare(graph: GraphIndex, into: GraphProto, gone: set[str]) -> None:
     into.value_info.extend(value for name, value in graph.declarations.items() if name not in listed)
     _drop(into.value_info, lambda value: value.name in gone)
     # No other tool can infer a custom op's outputs, so the file states them.
-    patches = filter(None, (graph.made_by(node) for node in graph.nodes if node.opset and node.op[0]))
-    custom = {name: None for patch in patches for name in patch.custom_ops if graph.home(name) is graph}
+    emitted = (node for node in graph.nodes if node.opset and not graph.is_onnx_op(node))
+    custom = {name: None for node in emitted for name in node.outputs if name}
     typed = [name for name in custom if graph.facts(name).dtype is not None and name not in ports]
     into.value_info.extend(ValueInfoProto(name=name) for name in typed if name not in graph.declarations)
     for value in (*into.value_info, *into.output):

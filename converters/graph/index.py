@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, SparseTensorProto, TensorProto, TypeProto
 
-from converters.graph.patch import Patch
+from converters.graph.patch import Patch, Rule
 from converters.model import (
     Model,
     Node,
@@ -22,7 +22,8 @@ from converters.model import (
     subgraphs,
 )
 from converters.model.weights import WeightsNotRead
-from custom_op.ir import TensorType
+from custom_op.ir import CanonicalOp, TensorType, op_name
+from custom_op.stored import read_ops
 from onnx_plugin.node import dense_array
 from onnx_plugin.semantics.facts import UNKNOWN, Constant, Facts, complete, constant_facts, facts_of, type_from_proto
 
@@ -75,6 +76,7 @@ class GraphIndex:
         self._removed_by: dict[Node, Patch] = {}
         self._constant_names: dict[object, str] = {}
         self._shared: dict[str, bool] = {}
+        self._is_unsorted = False
         self._first_nodes = read_nodes(proto.node) if nodes is None else nodes
         self._nodes: list[Node] | None = self._first_nodes
         self._link(self._first_nodes, parent.made_by(owner) if parent and owner else None)
@@ -84,8 +86,7 @@ class GraphIndex:
         """In an order in which they can run."""
         if self._nodes is None:
             self._nodes = list(self._patched(self._first_nodes))
-            if any(len(patch.removed) > 1 for patch in self._removed_by.values()):
-                # An early output's reader may now stand before its producer.
+            if self._is_unsorted:
                 self._nodes = self.cone(sorted(self._nodes, key=lambda node: node.op_type != "Constant"))
         return self._nodes
 
@@ -112,6 +113,15 @@ class GraphIndex:
     def consumers(self, name: str) -> Collection[Node]:
         """The nodes that read a value, in subgraphs too."""
         return (self.home(name) or self)._consumers.get(name, {}).keys()
+
+    def readers(self, name: str) -> list[Node]:
+        """The nodes of this graph that read one of its values, themselves or in their subgraphs."""
+        found: list[Node | None] = []
+        for node, graph in self._consumers.get(name, {}).items():
+            found.append(node)
+            while graph is not self and graph.parent is not None:
+                found[-1], graph = graph.owner, graph.parent
+        return list(filter(None, found))
 
     def is_used(self, name: str, beyond: Collection[Node] = ()) -> bool:
         """Whether a value of this graph is one of its outputs, or is read by a node other than those given."""
@@ -147,6 +157,12 @@ class GraphIndex:
             patches.append(self._made_by[node])
             node = patches[-1].removed[-1]
         return patches + (self.parent.lineage(self.owner) if node.opset and self.parent and self.owner else [])
+
+    def is_output_of(self, node: Node, rule: Rule) -> bool:
+        return any(patch.rule == rule for patch in self.lineage(node))
+
+    def constants_read(self, nodes: Iterable[Node]) -> dict[str, Facts]:
+        return {name: self.facts(name) for node in nodes for name in node.inputs if self.constant(name) is not None}
 
     def reads(self, node: Node) -> list[str]:
         """The values that a node needs, each once: its connected inputs, then what its subgraphs take from outside."""
@@ -187,7 +203,17 @@ class GraphIndex:
 
     def is_onnx_op(self, node: Node) -> bool:
         """Whether it is a standard op of the default domain: the model's own, or one that a rule wrote."""
-        return not node.domain and bool(node.opset or self.is_standard(node))
+        return not node.domain and bool(find_schema(node.op_type, node.opset) if node.opset else self.is_standard(node))
+
+    def custom_op(self, node: Node) -> CanonicalOp | None:
+        """The canonical IR that a rule wrote a node by, or that the model stores for it."""
+        patch = self.made_by(node) if node.opset and node.outputs else None
+        emitted = patch and patch.custom_ops.get(node.outputs[0])
+        return emitted or self.root.stored_ops.get(op_name(node.domain, node.op_type))
+
+    @functools.cached_property
+    def stored_ops(self) -> dict[str, CanonicalOp]:
+        return read_ops(self.model.proto)
 
     def opset_of(self, node: Node) -> int:
         """The opset whose form of a standard op the node has."""
@@ -264,6 +290,9 @@ class GraphIndex:
 
     def apply(self, patch: Patch) -> None:
         self._unlink(patch.removed)
+        if len(patch.removed) > 1:
+            # The new nodes stand where the last one did, so an earlier output's reader may come before them.
+            self._is_unsorted |= any(self.is_used(name) for node in patch.removed[:-1] for name in node.outputs)
         self._removed_by.update(dict.fromkeys(patch.removed, patch))
         self._made_by.update(dict.fromkeys(patch.added, patch))
         self.declarations.update((value.name, value) for value in patch.declarations)
@@ -327,8 +356,9 @@ class GraphIndex:
                 node.opset = patch.opsets.get(node.outputs[0], patch.opset) if node.outputs else patch.opset
                 for name in node.outputs:
                     # A node that is rewritten again has been inferred already, and better than from its parts.
-                    if name in patch.facts and (name not in self.known or self.known[name].shape is None):
-                        self.known[name] = patch.facts[name]
+                    new, old = patch.facts.get(name), self.known.get(name)
+                    if new is not None and (old is None or (old.shape is None and new.is_typed)):
+                        self.known[name] = new
             for name in filter(None, node.inputs):
                 home = self if self.parent is None else self.home(name) or self.root
                 home._consumers.setdefault(name, {})[node] = self

@@ -16,14 +16,16 @@ if TYPE_CHECKING:
 
 
 class Rule(Protocol):
-    """Rules that compare equal are one rule, and a rule is never applied to its own output."""
+    """What makes patches. Rules that compare equal are one rule, and a rule is never applied to its own output."""
 
     @property
     def site(self) -> str | None:
         """`path:line` of a plugin, for reports and blame; None for a rule of the engine."""
 
+
+class NodeRule(Rule, Protocol):
     def rewrite(self, node: Node, graph: "GraphIndex", opset: int) -> "Patch":
-        """A patch that removes `node`, and maybe others. Raises `RuleFailure`, and changes nothing itself."""
+        """A patch that removes `node`. Raises `RuleFailure`, and changes nothing itself."""
 
 
 class RuleFailure(OnnxPluginError):
@@ -47,7 +49,7 @@ class Patch:
     rule: Rule | None
     """None for tidying, which is a walk of its own."""
     removed: Sequence[Node]
-    """In the graph's order."""
+    """Each after those that it reads."""
     added: Sequence[Node]
     opset: int = 0
     """The opset that the added nodes were written for; 0 if they are the model's own, as a function's are."""
@@ -62,6 +64,8 @@ class Patch:
     constants: Mapping[str, Facts] = field(default_factory=dict)
     renames: Mapping[str, str] = field(default_factory=dict)
     """Every mention of a key becomes its value. One of the two is an output of a removed node."""
+    mapped: Mapping[str, Facts] | None = None
+    """Set for a user's fusion, or plugin for a standard op: the constants that the removed nodes read."""
 
     @property
     def site(self) -> str | None:

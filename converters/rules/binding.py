@@ -9,7 +9,7 @@ from custom_op import stored
 from custom_op._attr_values import thawed
 from custom_op._scope import use_registry
 from custom_op.errors import BindingError, failure_site
-from custom_op.ir import CanonicalOp, Layout, Port, TensorType
+from custom_op.ir import DOMAIN, CanonicalOp, Layout, Port, TensorType, op_name
 from custom_op.operators import CustomOp
 from onnx_plugin import _bridge
 from onnx_plugin.builder import standard
@@ -45,17 +45,14 @@ class TargetOp:
 
 def resolve_target(name: str, find_op: Callable[[str], CustomOp | None]) -> TargetOp:
     domain, _, op_type = name.rpartition("::")
-    if domain not in ("", STANDARD_DOMAIN, stored.DOMAIN):
-        raise BindingError(
-            f"target {name!r} must be a bare name, or start with {STANDARD_DOMAIN}:: or {stored.DOMAIN}::"
-        )
     if name == PARTITIONED_CALL:
         return TargetOp(name)
-    if domain != STANDARD_DOMAIN and (custom := find_op(op_type)) is not None:
-        return TargetOp(f"{stored.DOMAIN}::{op_type}", custom.ir, custom)
+    if domain != STANDARD_DOMAIN and (custom := find_op(op_name(domain or DOMAIN, op_type))) is not None:
+        return TargetOp(f"{custom.ir.domain}::{op_type}", custom.ir, custom)
     way_out = "define it with register_op, or pass its header with --op-headers"
-    if domain == stored.DOMAIN:
-        raise BindingError(f"target {name!r} is no registered custom op; {way_out}")
+    if domain not in ("", STANDARD_DOMAIN):
+        vendors = f"; another vendor's op is emitted by a @decomposition, as op.domain({domain!r}).{op_type}(...)"
+        raise BindingError(f"target {name!r} is no registered custom op; {way_out}{vendors * (domain != DOMAIN)}")
     try:
         return TargetOp(f"{STANDARD_DOMAIN}::{op_type}", newest_op(op_type))
     except BindingError as error:

@@ -1,12 +1,12 @@
 """From nodes of a graph to a builder's site, and from what was built there to a patch."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto, numpy_helper
+from onnx import NodeProto, TensorProto, defs, numpy_helper
 
 from converters.graph import GraphIndex, Patch, Rule
 from converters.model import Model, Node, byte_size, is_reference, read_nodes
@@ -16,11 +16,13 @@ from converters.model.transposing import transposed_chunks
 from converters.targets.target import Target
 from custom_op.errors import BindingError
 from custom_op.ir import shapes_agree
-from custom_op.operators import CustomOp
 from onnx_plugin.builder.graph import Graph, write_graph
 from onnx_plugin.builder.site import Site, UsedOutputs
 from onnx_plugin.origins import STANDARD_DOMAIN
 from onnx_plugin.semantics.facts import Constant, Facts, array_facts, as_dtype, constant_facts, onnx_dtype
+
+if TYPE_CHECKING:
+    from converters.rules.vendor_ops import TargetOps
 
 
 class Replacement(NamedTuple):
@@ -32,18 +34,24 @@ class Replacement(NamedTuple):
 class PatchBuilder:
     """What the rules that use the builder share in one pass over a model."""
 
-    def __init__(self, model: Model, find_op: Callable[[str], CustomOp | None], target: Target) -> None:
-        self.find_op, self._target = find_op, target
+    def __init__(self, model: Model, ops: "TargetOps", target: Target) -> None:
+        self.find_op, self._vendor_op, self._target = functools.cache(ops.custom_op), ops.vendor_op, target
         self._weights = model.weights
         self._unnamed = 0
 
-    def site(self, nodes: Sequence[Node], graph: GraphIndex, opset: int) -> Site:
-        """Its inputs are those that the nodes take from elsewhere, and its outputs are all of theirs, in order."""
-        outputs = [name for node in nodes for name in node.outputs]
-        inputs = [name for node in nodes for name in node.inputs if not name or name not in outputs]
+    def site(
+        self,
+        nodes: Sequence[Node],
+        graph: GraphIndex,
+        opset: int,
+        inputs: Sequence[str] | None = None,
+        outputs: Sequence[str] = (),
+    ) -> Site:
+        """The inputs and outputs are by default those of the last node."""
+        inputs, outputs = nodes[-1].inputs if inputs is None else inputs, outputs or nodes[-1].outputs
         used = [graph.is_used(name, beyond=nodes) for name in outputs]
-        if not any(used) and any(nodes[-1].outputs):  # a dead node is converted like any other
-            used[outputs.index(next(filter(None, nodes[-1].outputs)))] = True
+        if not any(used) and any(outputs):  # a dead node is converted like any other
+            used[outputs.index(next(filter(None, outputs)))] = True
         label = nodes[-1].proto.name
         if not label:
             label, self._unnamed = f"{nodes[-1].op_type}_{self._unnamed}", self._unnamed + 1
@@ -59,13 +67,28 @@ class PatchBuilder:
             lambda at: frozenset(
                 f"{each.domain or STANDARD_DOMAIN}::{each.op_type}" for each in graph.consumers(outputs[at])
             ),
+            find_vendor_op=self._vendor_op,
             transpose=self._transpose,
             target_takes=self._target.takes,
         )
 
-    def patch(self, rule: Rule, nodes: Sequence[Node], graph: GraphIndex, site: Site, built: Replacement) -> Patch:
+    def blank_site(self) -> Site:
+        """For a pattern, which stands at no node."""
+        return Site(
+            "pattern", defs.onnx_opset_version(), [], UsedOutputs(), self.find_op, find_vendor_op=self._vendor_op
+        )
+
+    def patch(
+        self,
+        rule: Rule,
+        nodes: Sequence[Node],
+        graph: GraphIndex,
+        site: Site,
+        built: Replacement,
+        outputs: Sequence[str] = (),
+    ) -> Patch:
         """Raises a BindingError if an output has another dtype than the model declares."""
-        outputs = [name for node in nodes for name in node.outputs]
+        outputs = outputs or nodes[-1].outputs
         wanted = [name if is_used else "" for name, is_used in zip(outputs, site.used_outputs, strict=True)]
         written = write_graph(built.graph, [each[0] if each else "" for each in site.inputs], wanted, graph)
         warnings = list(built.site.warnings)

@@ -1,8 +1,7 @@
 """A plugin as a rule."""
 
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from converters.catalog import Claim
@@ -14,7 +13,6 @@ from converters.rules.building import PatchBuilder, Replacement
 from converters.rules.reuse import Reuse
 from custom_op import stored
 from custom_op.errors import InputError, describe, short_site
-from custom_op.ir import CanonicalOp
 from onnx_plugin.builder.graph import output_facts
 from onnx_plugin.builder.site import Site
 from onnx_plugin.declining import Decline, SignatureMismatch
@@ -27,9 +25,17 @@ class PluginRule:
     origin_type: str
     claim: Claim
     builder: PatchBuilder
-    stored_ops: Mapping[str, CanonicalOp]
     has_reference: bool
-    _reuse: Reuse = field(default_factory=Reuse)
+    _reuse: Reuse = field(default_factory=Reuse, init=False)
+    is_mapping: bool = False
+    """Whether its op is a standard one."""
+
+    def __eq__(self, other: object) -> bool:
+        """A plugin is one rule at all the opsets that it claims."""
+        return isinstance(other, PluginRule) and other.claim.descriptor is self.claim.descriptor
+
+    def __hash__(self) -> int:
+        return id(self.claim.descriptor)
 
     @property
     def site(self) -> str:
@@ -50,7 +56,8 @@ class PluginRule:
                 built = binding.replacement(target)
             if self.has_reference:
                 _refuse_another_layout(node, graph, built)
-            return self.builder.patch(self, [node], graph, site, built)
+            patch = self.builder.patch(self, [node], graph, site, built)
+            return replace(patch, mapped=graph.constants_read([node])) if self.is_mapping else patch
         except InputError:
             raise
         except SignatureMismatch as error:
@@ -73,10 +80,8 @@ class PluginRule:
         proto, load = export_node(graph, node), graph.model.weights.array
 
         def attributes() -> dict[str, Any]:
-            patch = graph.made_by(node)
-            ir = (patch and patch.custom_ops.get(node.outputs[0])) or self.stored_ops.get(node.op_type)
-            is_custom = ir is not None and node.domain == stored.DOMAIN
-            return stored.decode_node(ir, proto, load)[0] if ir and is_custom else read_attributes(proto, load)
+            ir = graph.custom_op(node)
+            return stored.decode_node(ir, proto, load)[0] if ir else read_attributes(proto, load)
 
         inputs = [each and each[1] for each in site.inputs]
         return Binding(self.claim, NodeHandle(proto, site.node_name, self.origin_type, inputs, attributes), site, load)

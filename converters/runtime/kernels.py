@@ -1,5 +1,6 @@
-"""The kernels of a model's `custom_op` nodes."""
+"""The kernels of a model's custom ops."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,9 +9,12 @@ from converters.catalog import Catalog
 from converters.model import Model, Node, node_label
 from converters.runtime.backend import NoKernel
 from converters.runtime.partition import Kernel, KernelFor
+from converters.runtime.standard_forms import StandardForms
 from custom_op.errors import BindingError, PluginError
-from custom_op.operators import CustomOp, find_op, find_stored_op
-from custom_op.stored import DOMAIN, decode_node, read_ops
+from custom_op.ir import DOMAIN, op_name
+from custom_op.operators import CustomOp, find_stored_op
+from custom_op.stored import decode_node, read_ops
+from onnx_plugin.ge_compat.meanings import KnownOp, with_meaning
 
 
 class MissingKernel(NoKernel):
@@ -19,23 +23,22 @@ class MissingKernel(NoKernel):
 
 def custom_kernels(model: Model, catalog: Catalog) -> KernelFor:
     """For `Executor`. A node that cannot run fails when it is reached, since a caller may not need it."""
-    stored = read_ops(model.proto)
+    stored, forms = read_ops(model.proto), StandardForms()
     functions = {(function.domain, function.name) for function in model.proto.functions}
-    ops: dict[str, CustomOp | None] = {}
+
+    @functools.cache
+    def find(name: str) -> CustomOp | None:
+        return with_meaning(find_stored_op(stored[name], catalog.registry)) if name in stored else catalog.find_op(name)
 
     def kernel_for(node: Node) -> Kernel | None:
-        if node.domain != DOMAIN or (node.domain, node.op_type) in functions:
+        if not node.domain or (node.domain, node.op_type) in functions:
             return None
-        name, op_type = node_label(node.proto), node.op_type
-        if op_type not in ops:
-            registry = catalog.registry
-            ops[op_type] = (
-                find_stored_op(stored[op_type], registry) if op_type in stored else find_op(op_type, registry)
-            )
-        op = ops[op_type]
-        if op is None or not op.has_kernel:
+        name, op = node_label(node.proto), find(op_name(node.domain, node.op_type))
+        if op is None and node.domain != DOMAIN:
+            return None
+        if op is None or not (op.has_kernel or isinstance(op, KnownOp)):
             return Unrunnable(
-                f"node {name!r} ({DOMAIN}::{op_type}) has no kernel; "
+                f"node {name!r} ({node.domain}::{node.op_type}) has no kernel; "
                 "pass the file that registers one with --plugins (plugins= in Python)"
             )
         with _naming(node):
@@ -43,6 +46,8 @@ def custom_kernels(model: Model, catalog: Catalog) -> KernelFor:
 
         def kernel(inputs: list[Any]) -> Sequence[Any]:
             with _naming(node):
+                if isinstance(op, KnownOp) and not op.has_kernel:
+                    return forms.run(op, inputs, attrs, layout)
                 return op.run(inputs, attrs, layout, node_name=name)
 
         return kernel
@@ -65,4 +70,4 @@ def _naming(node: Node) -> Iterator[None]:
     try:
         yield
     except (BindingError, PluginError) as error:
-        raise type(error)(f"node {node_label(node.proto)!r} ({DOMAIN}::{node.op_type}): {error}") from error
+        raise type(error)(f"node {node_label(node.proto)!r} ({node.domain}::{node.op_type}): {error}") from error

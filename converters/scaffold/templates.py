@@ -14,7 +14,7 @@ import numpy as np
 from converters.conversion.report import Finding
 from converters.scaffold.literals import MOST_ELEMENTS, source_of
 from converters.scaffold.sightings import Input, Sighting
-from custom_op.stored import DOMAIN
+from custom_op.ir import DOMAIN
 from onnx_plugin.origins import STANDARD_DOMAIN, split_origin
 from onnx_plugin.semantics.facts import is_float
 

@@ -31,8 +31,8 @@ class Tidy:
     The latter are never skipped, since a tolerance is stated for an op's output and for nothing after it.
     """
 
-    def __init__(self, target: Target, own: Collection[str], lenient: Collection[str]) -> None:
-        self._target, self._own, self._lenient = target, own, lenient
+    def __init__(self, target: Target, own: Collection[str], lenient: Collection[str], makes_gemm: bool) -> None:
+        self._target, self._own, self._lenient, self._makes_gemm = target, own, lenient, makes_gemm
         self._contents: dict[str, Hashable] = {}
         """What a value goes by when nodes are compared, if not by its name."""
         self._sizes: Mapping[str, Hashable] = {}
@@ -43,7 +43,7 @@ class Tidy:
         self._sizes = size_symbols(graph)
         for node in graph.nodes:
             for body in graph.bodies(node) if node.attributes else ():
-                inner = Tidy(self._target, self._own, self._lenient)
+                inner = Tidy(self._target, self._own, self._lenient, self._makes_gemm)
                 inner.walk(body)
                 self.patches += inner.patches
             if not node.op[0] and node.outputs and (node.opset or graph.is_standard(node)) and not graph.bodies(node):
@@ -90,7 +90,7 @@ class Tidy:
         return self._put(graph, node, [proto], {})
 
     def _fuse_bias(self, graph: GraphIndex, node: Node) -> list[Node]:
-        for name in node.inputs if node.op[1] == "Add" and not node.attributes else ():
+        for name in node.inputs if node.op[1] == "Add" and self._makes_gemm and not node.attributes else ():
             if (before := self._skippable(graph, name)) and (found := as_gemm(node, before, graph)):
                 return self._put(graph, node, *found)
         return []

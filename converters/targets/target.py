@@ -11,7 +11,6 @@ from converters.graph import GraphIndex
 from converters.model import Node, find_schema, plain_domain
 from converters.targets.limits import Limit
 from converters.targets.substitutes import INT32, INT64, SUBSTITUTES
-from custom_op import stored
 from custom_op.errors import InputError
 from custom_op.standard import standard_op
 from onnx_plugin.semantics.changes import lost_type
@@ -62,7 +61,7 @@ class Target:
     opset: int = 0
     highest_opset: int = 0
     """How far `opset` may still be raised."""
-    has_custom_op: Callable[[str], bool] = lambda op_type: False
+    has_custom_op: Callable[[Node, GraphIndex], object] = lambda node, graph: False
     kept: frozenset[OpName] = frozenset()
     simplifies: bool = False
 
@@ -98,7 +97,7 @@ class Target:
         domain = node.domain
         version = graph.versions[domain] if domain or not node.opset else node.opset
         if find_schema(node.op_type, version, domain) is None:
-            is_custom = self.name is None and domain == stored.DOMAIN and self.has_custom_op(node.op_type)
+            is_custom = self.name is None and bool(domain and self.has_custom_op(node, graph))
             is_listed = self.leaves(node)
             if self.keeps(node) or ((is_custom or is_listed) and not self._narrowly(node, graph, version, is_custom)):
                 return None

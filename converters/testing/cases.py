@@ -10,7 +10,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TypeProto, h
 from converters.runtime.marshalling import element_type, outgoing
 from converters.scaffold.literals import source_of
 from custom_op.ir import CanonicalOp, Layout
-from custom_op.stored import DOMAIN, encode_attributes, write_ops
+from custom_op.stored import encode_attributes, write_ops
 from onnx_plugin.node import read_attributes
 from onnx_plugin.semantics.schemas import LOWEST_OPSET
 
@@ -93,7 +93,7 @@ class NodeCase:
         imports = [helper.make_opsetid(*entry) for entry in versions.items()]
         ir_version = max(helper.find_min_ir_version_for(imports, ignore_unknown=True), 4)
         model = helper.make_model(graph, opset_imports=imports, ir_version=ir_version)
-        if ir is not None and domain == DOMAIN:
+        if ir is not None and domain == ir.domain and ir.origin != "standard":
             write_ops(model, [ir])
         return model
 

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from onnx import ModelProto, checker, shape_inference
@@ -19,9 +19,8 @@ from converters.verification.observations import Why
 from converters.verification.pipeline import verify
 from converters.verification.result import mismatch_lines
 from custom_op.errors import InputError, OnnxPluginError
-from custom_op.ir import TensorType
-from custom_op.operators import CustomOp, find_op
-from custom_op.stored import DOMAIN
+from custom_op.ir import DOMAIN, TensorType, op_name
+from custom_op.operators import CustomOp
 from onnx_plugin.semantics.schemas import LOWEST_OPSET
 
 Headers = Location | Iterable[Location]
@@ -56,10 +55,19 @@ def check_plugin(
     `opset` pins the output's; without it the lowest that serves is taken. With `dynamic`, the plugin sees no sizes.
     """
     __tracebackhide__ = True
-    runtime = shared_runtime()
+    shared_runtime()  # starts while the model is converted
     model = _model(case, opset, dynamic, plugins, op_headers)
+    result = checked_conversion(model, case, plugins=plugins, opset=opset, portable=portable, op_headers=op_headers)
+    if not result.report.converted:
+        reason = "".join(each.reason for each in result.report.declined) or f"no plugin claims {case.op_type}"
+        raise CheckFailure("declined", reason, case)
+    return verified(model, result, case)
+
+
+def checked_conversion(model: ModelProto, case: NodeCase, **options: Any) -> Result:
+    __tracebackhide__ = True
     try:
-        result = convert(model, plugins=plugins, opset=opset, portable=portable, op_headers=op_headers)
+        return convert(model, **options)
     except BlockedError as error:
         raise CheckFailure("declined", error.report.blockers[0].reason, case) from None
     except PluginFailure as error:
@@ -68,13 +76,14 @@ def check_plugin(
         raise
     except OnnxPluginError as error:
         raise CheckFailure("broken", str(error), case) from error
-    if not result.report.converted:
-        reason = "".join(each.reason for each in result.report.declined) or f"no plugin claims {case.op_type}"
-        raise CheckFailure("declined", reason, case)
+
+
+def verified(model: ModelProto, result: Result, case: NodeCase) -> Result:
+    __tracebackhide__ = True
     if fault := _checker_fault(outcome_of(result).model.proto):
         raise CheckFailure("broken", f"onnx's checker refuses the converted model: {fault}", case)
     try:
-        verification = verify(model, result, inputs=case.feeds, _runtime=runtime)
+        verification = verify(model, result, inputs=case.feeds, _runtime=shared_runtime())
     except OnnxPluginError as error:
         raise CheckFailure("broken", str(error), case) from error
     if (mismatch := verification.first_mismatch) is not None:
@@ -124,9 +133,8 @@ def check_custom_op(
     Inference is also asked with sizes unknown. It may refuse those, but what it says must be true.
     """
     __tracebackhide__ = True
-    if case.domain != DOMAIN:
-        raise ValueError(f"a custom op's case has domain={DOMAIN!r}, not {case.domain!r}")
-    op = _custom_op(case, plugins, op_headers)
+    if (op := _custom_op(case, plugins, op_headers)) is None:
+        raise ValueError(f"a custom op's case has domain={DOMAIN!r} or that of its register_op, not {case.domain!r}")
     attrs, layout, arrays = case.given_attrs, layout_of(case, op.ir), case.arrays
     try:
         outputs = op.run(arrays, attrs, layout, node_name=case.op_type)
@@ -149,16 +157,16 @@ def check_custom_op(
     return outputs
 
 
-def _custom_op(case: NodeCase, plugins: Plugins, op_headers: Headers) -> CustomOp:
-    op = find_op(case.op_type, Catalog(plugins, op_headers).registry)
-    if op is None:
+def _custom_op(case: NodeCase, plugins: Plugins, op_headers: Headers) -> CustomOp | None:
+    op = Catalog(plugins, op_headers).find_op(op_name(case.domain, case.op_type))
+    if op is None and case.domain == DOMAIN:
         raise InputError(f"no custom op {case.op_type!r} is registered; pass its file as plugins=")
     return op
 
 
 def _model(case: NodeCase, opset: int | None, dynamic: bool, plugins: Plugins, op_headers: Headers) -> ModelProto:
-    ir = _custom_op(case, plugins, op_headers).ir if case.domain == DOMAIN else None
-    return case.model(opset or LOWEST_OPSET, dynamic=dynamic, ir=ir)
+    op = _custom_op(case, plugins, op_headers)
+    return case.model(opset or LOWEST_OPSET, dynamic=dynamic, ir=op.ir if op else None)
 
 
 def _partly_unknown(arrays: list[np.ndarray | None]) -> Iterator[list[TensorType | None]]:

@@ -67,7 +67,7 @@ class Examination:
         subject = self._subject
         outcome = Outcome(subject.name, short_site(subject.site), "unchecked", reason=subject.unfit)
         if subject.unfit is not None:
-            return outcome
+            return replace(outcome, status="failed") if subject.is_broken else outcome
         forms: list[Form] = []
         try:
             forms = self._workable_forms()

@@ -12,7 +12,6 @@ from converters.testing.cases import NodeCase, Weight, stored_attrs
 from converters.testing.recipes import Kind, Recipe, expanded
 from converters.testing.signatures import Signature
 from converters.testing.strategies import random_array
-from custom_op.stored import DOMAIN
 from onnx_plugin.hints import Hints, bound_hint, call_hint
 from onnx_plugin.semantics.facts import is_float
 
@@ -69,11 +68,11 @@ def build(form: Form, node: NodeCase, signature: Signature, hints: Hints | None)
     for slot, draft in zip(expanded(signature), _drafts(form.recipe), strict=True):
         if draft is not None or not slot.variadic:
             inputs.append(draft)
-        if slot.variadic and node.domain == DOMAIN:
+        if slot.variadic and signature.is_custom:
             counts[slot.name] = counts.get(slot.name, 0) + (draft is not None)
     counts |= {name: counts.get(name, max(counts.values(), default=2)) for name in signature.dynamic_outputs}
     outputs = max(form.outputs, signature.fewest_outputs)
-    if node.domain == DOMAIN:
+    if signature.is_custom:
         outputs = signature.outputs + sum(counts[name] - 1 for name in signature.dynamic_outputs)
     if (hint := bound_hint(hints, "inputs")) is not None:
         for _ in range(_HINT_ROUNDS):

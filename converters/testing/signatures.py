@@ -46,6 +46,7 @@ class Signature:
     """Whether the code holds a matrix product, so that a weight is more likely a matrix than a vector."""
     dynamic_outputs: Sequence[str] = ()
     fewest_outputs: int = 1
+    is_custom: bool = False
 
 
 class Code:
@@ -118,14 +119,19 @@ def of_ir(ir: CanonicalOp, code: Code) -> Signature:
         for attr in ir.attrs
     ]
     dynamic = [port.name for port in ir.outputs if port.is_dynamic]
-    return Signature(inputs, options, len(ir.outputs), code.multiplies, dynamic)
+    return Signature(inputs, options, len(ir.outputs), code.multiplies, dynamic, is_custom=True)
+
+
+def of_keyword(written: Option, binds: tuple[str, str, Any] | None) -> Option:
+    """A pattern's keyword, given the name, type and default of what it binds. An instance always needs its value."""
+    values = _worth_trying(*binds, Code([])) if binds else []
+    return Option(written.name, True, values or written.values)
 
 
 def of_schema(schema: Any, code: Code) -> Signature:
-    """From a schema of onnx or of onnxruntime, which are alike but unrelated."""
     inputs, constraints = [], {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
     for port in schema.inputs:
-        kind = getattr(port, "type_str", None) or port.typeStr
+        kind = port.type_str
         tensors = [text for text in constraints.get(kind, [kind]) if text.startswith("tensor(")]
         dtypes = tuple(dtype for text in sorted(tensors) if (dtype := declared_dtype(parse_type(text))) is not None)
         inputs.append(Slot(port.name, port.option.name == "Optional", port.option.name == "Variadic", dtypes))

@@ -16,10 +16,8 @@ from converters.testing.cases import NodeCase, Weight
 from custom_op._ir_types import AttrType, item_type
 from custom_op.dtypes import DataType
 from custom_op.errors import InputError
-from custom_op.ir import Attribute, CanonicalOp, Port
-from custom_op.operators import find_op
+from custom_op.ir import DOMAIN, Attribute, CanonicalOp, Port, op_name
 from custom_op.standard import standard_op
-from custom_op.stored import DOMAIN
 from onnx_plugin.semantics.facts import is_float
 from onnx_plugin.semantics.schemas import LOWEST_OPSET
 
@@ -164,13 +162,13 @@ def nodes(
     values = {attr.name: _drawn(draw, attrs[attr.name] if attr.name in attrs else _values(attr)) for attr in ir.attrs}
     outputs = sum(counts[port.name] if port.is_dynamic else 1 for port in ir.outputs)
     if ir.origin != "standard":
-        return NodeCase(ir.op_type, flat, values, outputs, DOMAIN, counts=counts)
+        return NodeCase(ir.op_type, flat, values, outputs, ir.domain, counts=counts)
     return NodeCase(ir.op_type, flat, values, outputs, "", _first_version(ir.op_type))
 
 
 def _named(target: str, plugins: Plugins) -> CanonicalOp:
     domain, _, name = target.rpartition("::")
-    if domain in ("", DOMAIN) and (custom := find_op(name, Catalog(plugins).registry)):
+    if custom := Catalog(plugins).find_op(op_name(domain or DOMAIN, name)):
         return custom.ir
     if domain in ("", "ai.onnx") and (schema := find_schema(name, _first_version(name) or LOWEST_OPSET)):
         return standard_op(schema)

@@ -1,25 +1,26 @@
 """The plugins and custom ops in a path, each with what it takes to test it: a signature and an oracle."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from onnx import defs
+from onnx import ModelProto, defs
 
 from converters.catalog import Catalog
 from converters.model import find_schema, plain_domain, read_model
 from converters.runtime.backend import ONNXRUNTIME
+from converters.runtime.schemas import runtime_schema
 from converters.testing import signatures
 from converters.testing.cases import NodeCase, layout_of, stored_attrs
 from converters.testing.checks import check_custom_op, check_plugin, shared_runtime
 from converters.testing.signatures import Code, Signature
 from custom_op._scope import Registry
 from custom_op.errors import PluginError
-from custom_op.operators import CustomOp, find_op
+from custom_op.ir import DOMAIN, op_name, split_name
+from custom_op.operators import CustomOp
 from custom_op.proto import ProtoTable
 from custom_op.registry import ImplTable
-from custom_op.stored import DOMAIN
 from onnx_plugin.hints import Hints
 from onnx_plugin.references import Reference
 from onnx_plugin.registry import OnnxPluginDescriptor, PluginTable, callback_site
@@ -34,6 +35,8 @@ class Subject:
     site: str
     unfit: str | None = None
     """Why it cannot be checked. If this is set, the fields below are not."""
+    is_broken: bool = field(default=False, kw_only=True)
+    """Whether that reason is a fault of its own."""
     node: NodeCase = field(default_factory=lambda: NodeCase(""))
     signature: Signature = field(default_factory=lambda: Signature((), ()))
     oracles: dict[str, Callable[[NodeCase], Sequence[Any]]] = field(default_factory=dict)
@@ -48,17 +51,19 @@ class Subject:
 def subjects_in(own: Registry, catalog: Catalog) -> Iterator[Subject]:
     """`own` holds what the path registered, and `catalog` all that is loaded."""
     descriptors = list(own.table(PluginTable).by_key.values())
-    for descriptor in descriptors:
-        if descriptor.domain != DOMAIN:
-            yield from (_plugin(catalog, descriptor, version) for version in _versions(descriptor))
-    sites = {each.source: callback_site(each) for each in descriptors if each.domain == DOMAIN}
+    sites = {}
+    for each in descriptors:
+        if each.domain == DOMAIN or catalog.find_op(op_name(each.domain, each.source)):
+            sites[op_name(each.domain, each.source)] = callback_site(each)
+        else:
+            yield from (_plugin(catalog, each, version) for version in _versions(each))
     sites |= {name: each.site for name, each in own.table(ImplTable).by_type.items()}
     for name in dict.fromkeys([*own.table(ProtoTable).by_type, *sites]):
-        if (op := find_op(name, catalog.registry)) is not None:
+        if (op := catalog.find_op(name)) is not None:
             yield _custom_op(catalog, op)
         else:
             way_out = "declare it with @register_op, or pass its header with --op-headers"
-            yield Subject(f"{DOMAIN}::{name}", sites[name], f"it has no prototype; {way_out}")
+            yield Subject("::".join(split_name(name)), sites[name], f"it has no prototype; {way_out}")
 
 
 def _plugin(catalog: Catalog, descriptor: OnnxPluginDescriptor, version: int) -> Subject:
@@ -68,35 +73,35 @@ def _plugin(catalog: Catalog, descriptor: OnnxPluginDescriptor, version: int) ->
     if summary is not None and summary.form is None:
         return replace(subject, unfit="it is a refusal, and converts nothing")
     reference = catalog.reference(origin)
-    schema = find_schema(op_type, version, domain) or _runtime_schema(domain, op_type, version)
+    schema = find_schema(op_type, version, domain) or runtime_schema(domain, op_type, version)
     if schema is None and reference is None:
         return replace(subject, unfit="onnxruntime does not know the op, and it has no @reference; write one")
     code = Code([subject.site, *([reference.site] if reference else [])])
     forms = [each.form for each in (summary, reference) if each is not None and each.form is not None]
     written = signatures.of_functions(forms, code) if forms else None
-    subject.signature = signatures.merged(written, schema and signatures.of_schema(schema, code))
+    subject.signature = signatures.merged(written, signatures.of_schema(schema, code) if schema else None)
     subject.node = NodeCase(op_type, domain=domain, version=version)
     subject.oracles = {"onnxruntime": _on_onnxruntime} if schema is not None else {}
     if reference is not None:
         subject.files = {reference.site.rpartition(":")[0]}
         subject.oracles["reference"] = lambda case: _by_reference(reference, case)
-    target = find_op(descriptor.target.removeprefix(f"{DOMAIN}::"), catalog.registry)
+    target = catalog.find_op(descriptor.target.removeprefix(f"{DOMAIN}::"), True)
     # Without a kernel, only its standard form can say what the target computes.
-    portable = target is not None and not target.has_kernel and _has_standard_form(catalog, target)
+    portable = target is not None and not target.has_kernel and catalog.has_standard_form(target.ir)
     subject.check = lambda case, dynamic: check_plugin(case, dynamic=dynamic, portable=portable)
     return subject
 
 
 def _custom_op(catalog: Catalog, op: CustomOp) -> Subject:
-    op_type = op.ir.op_type
-    origin = f"{DOMAIN}::1::{op_type}"
-    subject = Subject(f"{DOMAIN}::{op_type}", op.site, hints=catalog.hints(origin))
+    domain, op_type = op.ir.domain, op.ir.op_type
+    origin = f"{domain}::1::{op_type}"
+    subject = Subject(f"{domain}::{op_type}", op.site, hints=catalog.hints(origin))
     if not op.has_kernel:
         return replace(subject, unfit="it has no kernel that runs on a CPU; write one with @numpy_kernel")
-    claim, has_form = catalog.plugin(origin), _has_standard_form(catalog, op)
+    claim, has_form = catalog.plugin(origin), catalog.has_standard_form(op.ir)
     code = Code([op.site, op.kernel_site or op.site, *([claim.site] if claim else [])])
     subject.signature = signatures.of_ir(op.ir, code)
-    subject.node = NodeCase(op_type, domain=DOMAIN)
+    subject.node = NodeCase(op_type, domain=domain)
     subject.files = {site.rpartition(":")[0] for site in (op.site, op.kernel_site) if site}
     subject.oracles = {"kernel": lambda case: _by_kernel(op, case)}
     subject.check = lambda case, dynamic: check_custom_op(case, dynamic=dynamic, standard_form=has_form)
@@ -107,10 +112,6 @@ def _custom_op(catalog: Catalog, op: CustomOp) -> Subject:
     return subject
 
 
-def _has_standard_form(catalog: Catalog, op: CustomOp) -> bool:
-    return catalog.plugin(f"{DOMAIN}::1::{op.ir.op_type}", builtin=op.ir.origin == "library") is not None
-
-
 def _versions(descriptor: OnnxPluginDescriptor) -> list[int]:
     """Of a standard op, one for each of its forms that the plugin claims. Of any other, the newest that is claimed."""
     newest = min(ONNXRUNTIME.newest_opset, defs.onnx_opset_version())
@@ -119,24 +120,20 @@ def _versions(descriptor: OnnxPluginDescriptor) -> list[int]:
     claimed = [each for each in descriptor.opsets if each <= newest] or descriptor.opsets
     schemas = {each: find_schema(descriptor.source, each) for each in claimed or range(OLDEST_RAISED, newest + 1)}
     forms = {schema.since_version: opset for opset, schema in reversed(schemas.items()) if schema is not None}
-    is_vendors = None in schemas.values() and _runtime_schema("", descriptor.source, min(schemas)) is not None
+    is_vendors = None in schemas.values() and runtime_schema("", descriptor.source, min(schemas)) is not None
     others = [opset for opset, schema in schemas.items() if schema is None and (claimed or opset <= LOWEST_OPSET)]
     return sorted([*forms.values(), *(others[-1:] if is_vendors or not forms else ())])
 
 
-def _runtime_schema(domain: str, op_type: str, version: int) -> Any:
-    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
-
-    found = [each for each in get_all_operator_schema() if (each.domain, each.name) == (domain, op_type)]
-    found = [each for each in found if each.since_version <= version]
-    return max(found, key=lambda each: each.since_version, default=None)
-
-
 def _on_onnxruntime(case: NodeCase) -> Sequence[Any]:
-    model = read_model(case.model())
+    return run_model(case.model(), case.feeds)
+
+
+def run_model(proto: ModelProto, feeds: Mapping[str, Any]) -> Sequence[Any]:
+    model = read_model(proto)
     runnable = shared_runtime().open(model.proto, model.weights)
     try:
-        return runnable.run(None, case.feeds)
+        return runnable.run(None, feeds)
     finally:
         runnable.close()
 

@@ -17,6 +17,7 @@ from converters.model import Model, Progress, Weights, byte_size, read_model, wa
 from converters.runtime.backend import OutOfMemory, Timeout, UnknownOpset
 from converters.runtime.runnable import Runtime
 from converters.runtime.saturation import may_saturate
+from converters.verification.blame import narrow_blame
 from converters.verification.consumer import check_consumer
 from converters.verification.end_to_end import EndToEnd, interface_fault
 from converters.verification.inputs import CannotGenerate, Generator, given_trials
@@ -154,7 +155,7 @@ def judge_models(
         runner.release()
     if whole is not None:
         seen = replace(seen, outputs=tuple(whole.outputs), failures=tuple(whole.failures))
-    return judge(replace(seen, runs=tuple(checker.runs), stopped=stopped))
+    return narrow_blame(judge(replace(seen, runs=tuple(checker.runs), stopped=stopped)), runner, limits)
 
 
 def _next_trials(seen: Observations, generator: Generator, catalog: Catalog) -> list[Trial]:

@@ -4,7 +4,7 @@ A conversion's patches say which nodes form a region, and whose work it is. The 
 converted model, and a difference that no patch explains is a region too, so that two files serve as well as a result.
 """
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -59,6 +59,10 @@ class Region:
     altered_weights: tuple[str, ...]
     subject: Node
     """The node whose name it goes by: the last that a plugin converted, or else the last."""
+    mappings: tuple[Patch, ...] = ()
+    """The user's fusions and plugins for standard ops that had a part in the replacement, in its order."""
+    converted_at: str | None = None
+    """The site of the rule that the subject went through first."""
 
     @property
     def name(self) -> str:
@@ -100,6 +104,10 @@ class Regions:
             for name in node.outputs
             if name and patch.opset and not node.opset
         }
+        self._mappings: dict[str, list[Patch]] = defaultdict(list)
+        for patch in (each for each in patches if each.mapped is not None):
+            for name in {*patch.removed[-1].outputs, *(name for node in patch.added for name in node.outputs)}:
+                self._mappings[name].append(patch)
         if (renamed := with_unique_names(original)) is not original and with_unique_names(converted) is converted:
             original = renamed  # as the conversion began
         self.before = _index(original, {op for op, _ in self._patches}, fed)
@@ -120,7 +128,8 @@ class Regions:
                 self._patches.get((node.op, first)),
                 after.producer(first) if after.home(first) is after else None,
             )
-            others = [before.producer(_first(old)) for old in patch.removed] if patch else []
+            is_whole = patch is not None and not any(old.opset for old in patch.removed)
+            others = [before.producer(_first(old)) for old in patch.removed] if patch and is_whole else []
             nodes = [*(each for each in others if each is not None and each is not node), node]
             is_same = patch is None and twin is not None and self._same(node, twin, before, after)
             is_due = not is_same and done.issuperset(nodes)
@@ -165,6 +174,9 @@ class Regions:
         # Simplifying may have taken away the value at which a plugin's nodes ended.
         patches = [*((node, self._patches.get((node.op, _first(node)))) for node in nodes), (last, patch)]
         subject, site = next(((node, each.site) for node, each in patches[::-1] if each and each.site), (last, None))
+        ends_at = [*(name for node in replacement for name in node.outputs), *compared]
+        mappings = tuple(dict.fromkeys(each for name in ends_at for each in self._mappings.get(name, ())))
+        first, site = site, mappings[-1].site if mappings else site
         plugin, kind = site and short_site(site), Kind.CONVERTED if compared else Kind.KEPT
         is_respelt = self._simplified or patch or any(each.op == last.op for each in replacement)
         if plugin is None and before.is_standard(last) and is_respelt:
@@ -172,7 +184,7 @@ class Regions:
         varies = any(map(known.get, reads))
         return Region(
             tuple(nodes), tuple(replacement), kind, plugin, before, after, root or last,
-            tuple(outputs), tuple(compared), reads, varies, altered, subject,
+            tuple(outputs), tuple(compared), reads, varies, altered, subject, mappings, first,
         )  # fmt: skip
 
     def _same(self, old: Node, new: Node, before: GraphIndex, after: GraphIndex, deeply: bool = False) -> bool:

@@ -9,8 +9,9 @@ from typing import Any, Protocol, overload
 import numpy as np
 
 from custom_op.errors import BindingError
+from custom_op.ir import DOMAIN
 from onnx_plugin.builder import standard
-from onnx_plugin.builder.custom import CustomOps
+from onnx_plugin.builder.domains import Domain
 from onnx_plugin.builder.graph import Block, Graph, Step
 from onnx_plugin.builder.literals import literal_facts, mixed_list
 from onnx_plugin.builder.site import Site
@@ -42,12 +43,18 @@ class Builder:
     def __getattr__(self, op_type: str) -> StandardOp:
         if op_type.startswith("_"):
             raise AttributeError(op_type)
-        newest_op(op_type)
+        ir = newest_op(op_type)
+        if self._site.trace is not None:
+            return functools.partial(self._site.trace.call, self, "", op_type, ir)
         return functools.partial(standard.call, self, op_type)
 
     @property
-    def custom(self) -> CustomOps:
-        return CustomOps(self)
+    def custom(self) -> Domain:
+        return Domain(self, DOMAIN)
+
+    def domain(self, name: str) -> Domain:
+        """The ops of a domain: your custom ones, or a vendor's that onnxruntime or a `@reference` knows."""
+        return Domain(self, name)
 
     @property
     def opset(self) -> int:
@@ -128,7 +135,7 @@ class Builder:
         """The node's input. One that the node lacks counts as `None` wherever it is used."""
         if index not in self._inputs:
             given = self._site.inputs[index] if index < len(self._site.inputs) else None
-            name, facts = given or ("", facts_of(UNKNOWN))
+            name, facts = given or ("" if self._site.trace is None else f"input {index}", facts_of(UNKNOWN))
             self._inputs[index] = self._value(facts, self._root, name)
             self._site.taken.add(index)
         return self._inputs[index]

@@ -1,8 +1,7 @@
-"""`op.custom.Name(...)`: nodes of custom ops."""
+"""Nodes of custom ops."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from custom_op.errors import BindingError
@@ -11,30 +10,17 @@ from custom_op.stored import encode_attributes
 from onnx_plugin.builder.literals import typed_inputs
 from onnx_plugin.builder.values import Value
 from onnx_plugin.semantics.facts import facts_of
-from onnx_plugin.semantics.schemas import UnknownOp
 
 if TYPE_CHECKING:
     from custom_op.operators import CustomOp
     from onnx_plugin.builder.core import Builder
 
 
-class CustomOps:
+def call_custom(op: "Builder", custom: "CustomOp", /, *args: Any, **keywords: Any) -> Value | tuple[Value, ...]:
     """Inputs go by position or by their port's name, a dynamic one as a list, and attributes by keyword.
 
     `outputs=` is the number of outputs; `<name>_num=` is that of one dynamic output among several.
     """
-
-    def __init__(self, op: "Builder") -> None:
-        self._op = op
-
-    def __getattr__(self, op_type: str) -> Callable[..., Any]:
-        found = None if op_type.startswith("__") else self._op._site.find_op(op_type)
-        if found is None:
-            raise UnknownOp(f"no custom op {op_type!r} is registered; define it with register_op, or pass its header")
-        return functools.partial(_call, self._op, found)
-
-
-def _call(op: "Builder", custom: "CustomOp", /, *args: Any, **keywords: Any) -> Value | tuple[Value, ...]:
     ir = custom.ir
     attributes = {each.name for each in ir.attrs}
     given = list(args)
@@ -95,4 +81,4 @@ def emit_custom(
     while inputs and inputs[-1] is None:
         inputs.pop()
     attributes = encode_attributes(ir, bound, layout)
-    return op._record(ir.op_type, op.opset, inputs, list(map(facts_of, types)), attributes, {}, ir)
+    return op._record(ir.op_type, op.opset, inputs, list(map(facts_of, types)), attributes, {}, ir, ir.domain)

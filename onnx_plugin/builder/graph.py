@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Protocol
 from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto
 
 from custom_op.ir import CanonicalOp
-from custom_op.stored import DOMAIN
 from onnx_plugin.builder.site import Site
 from onnx_plugin.builder.values import Value
 from onnx_plugin.semantics.facts import Facts, type_to_proto
@@ -22,6 +21,7 @@ class Step(NamedTuple):
     attributes: Sequence[AttributeProto]
     bodies: Mapping[str, "Block"] = {}
     custom: CanonicalOp | None = None
+    domain: str = ""
 
 
 @dataclass(eq=False)
@@ -143,8 +143,9 @@ class _Writer:
             node.attribute.add(name=attribute, type=AttributeProto.GRAPH, g=self._body(attribute, body))
         self.written.opsets[outputs[0]] = step.opset
         self.written.facts.update(zip(outputs, [value._facts for value in step.outputs], strict=True))
+        if step.domain:
+            node.domain = step.domain
         if step.custom is not None:
-            node.domain = DOMAIN
             self.written.custom.update(dict.fromkeys(outputs, step.custom))
         return node
 

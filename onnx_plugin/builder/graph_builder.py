@@ -1,5 +1,6 @@
 """`GraphBuilder`: the builder as a plain `decompose(source)` callback uses it."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -61,10 +62,8 @@ class GraphBuilder(Builder):
         self._is_detached = site is None
         self.name = name or "graph"
         self._outputs: dict[int, Value] = {}
-        registry = current_registry()
-        super().__init__(
-            site or Site(self.name, defs.onnx_opset_version(), [], UsedOutputs(), lambda op: find_op(op, registry))
-        )
+        find = functools.partial(find_op, registry=current_registry(), by_header=True)
+        super().__init__(site or Site(self.name, defs.onnx_opset_version(), [], UsedOutputs(), find))
 
     def create_input(
         self,

@@ -68,8 +68,7 @@ def typed_inputs(op: "Builder", op_type: str, ports: Sequence[Port], inputs: Seq
     if op_type == "Pow" and len(inputs) == 2:
         inputs = _power_operands(op, *inputs)
     for index, (port, given) in enumerate(zip(ports, inputs, strict=True)):
-        is_vector = (port.name in _VECTOR_SLOTS and op_type != "SplitToSequence") or op_type == "ConstantOfShape"
-        is_vector = is_vector and port.dtypes is not None and all(map(is_integer, port.dtypes))
+        is_vector = is_vector_port(op_type, port)
         if isinstance(given, Value):
             values.append(op.Unsqueeze(given, [0]) if is_vector and given.shape == () else given)
         elif given is None:
@@ -80,6 +79,11 @@ def typed_inputs(op: "Builder", op_type: str, ports: Sequence[Port], inputs: Seq
             literal = [given] if is_vector and isinstance(given, int | np.integer) else given
             values.append(_typed(op, port, literal, peers, None if port.is_dynamic else inputs[0]))
     return values
+
+
+def is_vector_port(op_type: str, port: Port) -> bool:
+    is_named = (port.name in _VECTOR_SLOTS and op_type != "SplitToSequence") or op_type == "ConstantOfShape"
+    return is_named and port.dtypes is not None and all(map(is_integer, port.dtypes))
 
 
 def _power_operands(op: "Builder", base: Any, exponent: Any) -> list[Any]:

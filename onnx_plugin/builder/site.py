@@ -14,6 +14,8 @@ from onnx_plugin.semantics.schemas import LOWEST_OPSET
 
 if TYPE_CHECKING:
     from custom_op.operators import CustomOp
+    from onnx_plugin.builder.domains import VendorOp
+    from onnx_plugin.builder.tracing import Trace
 
 
 class UsedOutputs(tuple[bool, ...]):
@@ -31,6 +33,7 @@ class Site:
     inputs: Sequence[tuple[str, Facts] | None]
     used_outputs: UsedOutputs
     find_op: Callable[[str], "CustomOp | None"]
+    find_vendor_op: Callable[[str, str], "VendorOp | None"] = field(default=lambda domain, op_type: None, kw_only=True)
     declared_dtype: Callable[[int], np.dtype[Any] | None] = lambda index: None
     named_outputs: tuple[bool, ...] = ()
     store: Callable[[NDArray[Any]], Facts] = array_facts
@@ -44,6 +47,8 @@ class Site:
     warnings: list[str] = field(default_factory=list)
     taken: set[int] = field(default_factory=set)
     """The inputs that a builder has asked for."""
+    trace: "Trace | None" = None
+    """Set where a builder spells a pattern."""
     transpose: Callable[[Constant, int, np.dtype[Any]], Facts] | None = None
     """Transposes the first columns of a matrix into a constant of this dtype. Only a conversion can."""
     target_takes: Callable[[str, np.dtype[Any], int], bool] = lambda op_type, dtype, opset: True

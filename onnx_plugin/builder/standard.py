@@ -33,7 +33,7 @@ def emit(
     """`count` is the number of outputs; without it the op gives its required ones."""
     ir = newest_op(op_type)
     op._require(op.opset, "writing standard ops")
-    given, attrs = _sort_arguments(ir, args, keywords)
+    given, attrs = sort_arguments(ir, args, keywords)
     if op_type == "Constant":
         return [_constant(op, ir, attrs)]
     if len(given) > len(ir.inputs):
@@ -125,7 +125,7 @@ def _borrow_dtypes(ir: CanonicalOp, inputs: Sequence[Facts | None]) -> list[Fact
     ]
 
 
-def _sort_arguments(
+def sort_arguments(
     ir: CanonicalOp, args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
     """A keyword is an attribute, or names its own input slot."""

@@ -97,6 +97,8 @@ class Value:
         return self._op._once((self, "shape"), lambda: self._op.Shape(self))
 
     def _unknown(self, what: str) -> UnknownType:
+        if self._op._site.trace is not None:
+            return UnknownType(f"a pattern fits values of any {what}; check it in the replacement, which may decline")
         name = repr(self._source) if self._source else "a value"
         return UnknownType(
             f"the {what} of {name} is needed, but it cannot be inferred; declare it in the model's value_info"
@@ -198,9 +200,9 @@ class Value:
     __rand__, __ror__ = __and__, __or__
 
     def _holds_integers(self) -> bool:
-        if self.dtype is None:
+        if self.dtype is None and self._op._site.trace is None:
             raise self._unknown("dtype")
-        return is_integer(self.dtype)
+        return self.dtype is not None and is_integer(self.dtype)
 
     def _divide(self, a: Any, b: Any) -> "Value":
         if self._holds_integers():

@@ -12,16 +12,17 @@ from typing import Any
 
 from custom_op._scope import current_registry
 from custom_op.errors import BindingError
-from custom_op.ir import by_port
+from custom_op.ir import DOMAIN, by_port
 from custom_op.operators import CustomOp, list_ops
 from onnx_plugin.builder.core import Builder
 from onnx_plugin.builder.custom import emit_custom
 from onnx_plugin.builder.values import Value
 from onnx_plugin.ge_compat.ops import OPS
+from onnx_plugin.ge_compat.pattern_ops import trace_op
 
 
 def known_names() -> list[str]:
-    return sorted({*OPS, *(op.ir.op_type for op in list_ops(current_registry()))})
+    return sorted({*OPS, *(op.ir.op_type for op in list_ops(current_registry()) if op.ir.domain == DOMAIN)})
 
 
 @functools.cache
@@ -35,7 +36,7 @@ def op_function(op_type: str) -> Callable[..., Any]:
         custom = op._site.find_op(op_type)
         # A header's op that nobody can run gives way to a standard form, which can be verified.
         if custom is not None and (custom.has_inference or custom.has_kernel or op_type not in OPS):
-            return _call_custom(op, custom, args, keywords)
+            return (_call_custom if op._site.trace is None else _trace_custom)(op, custom, args, keywords)
         if op_type not in OPS:
             raise BindingError(
                 f"Graph Engine's {op_type} has no mapping here; define it with register_op, pass its header with "
@@ -46,7 +47,7 @@ def op_function(op_type: str) -> Callable[..., Any]:
         except TypeError as error:
             names = list(inspect.signature(OPS[op_type]).parameters)[1:]
             raise BindingError(f"Graph Engine's {op_type} takes ({', '.join(names)}): {error}") from None
-        return OPS[op_type](op, *args, **keywords)
+        return OPS[op_type](op, *args, **keywords) if op._site.trace is None else trace_op(op, op_type, args, keywords)
 
     call.__name__ = call.__qualname__ = op_type
     return call
@@ -86,6 +87,14 @@ def _call_custom(op: Builder, custom: CustomOp, args: Sequence[Any], keywords: d
     if len(results) < 2:
         return results[0] if results else None
     return _output_class(ir.op_type, tuple(port.name for port in ir.outputs))(*results)
+
+
+def _trace_custom(op: Builder, custom: CustomOp, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    ir = custom.ir
+    results = getattr(op.custom, ir.op_type)(*args, **keywords)
+    assert op._site.trace is not None
+    op._site.trace.nodes[-1].free = [each.name for each in ir.attrs]
+    return _output_class(ir.op_type, tuple(each.name for each in ir.outputs))(*results) if ir.outputs[1:] else results
 
 
 @functools.cache

@@ -36,6 +36,17 @@ class TensorDesc:
     def __post_init__(self) -> None:
         self.shape = Shape(self.shape or ())
 
+    def get_shape(self) -> Sequence[int]:
+        return self.shape
+
+    def get_format(self) -> Format:
+        return self.format
+
+    def get_data_type(self) -> DataType:
+        return self.data_type
+
+    get_origin_shape, get_origin_format = get_shape, get_format
+
 
 class Tensor:
     """The value of a tensor attribute, from a (nested) list or from a file of raw elements."""
@@ -68,6 +79,15 @@ class Tensor:
     @property
     def shape(self) -> Shape:
         return Shape(self._array.shape)
+
+    def get_data(self) -> Any:
+        return self.data
+
+    def get_shape(self) -> Shape:
+        return self.shape
+
+    def get_data_type(self) -> DataType:
+        return self.data_type
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._array, dtype)

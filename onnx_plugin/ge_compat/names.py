@@ -11,7 +11,7 @@ import custom_op
 import onnx_plugin
 from onnx_plugin.builder import graph
 from onnx_plugin.builder.graph_builder import TensorHolder
-from onnx_plugin.ge_compat import functions, graph_types
+from onnx_plugin.ge_compat import functions, graph_types, matches, pass_classes, passes
 from onnx_plugin.operator import create_operator
 
 _OP_PACKAGES = ("all", "custom", "math", "nn")
@@ -45,6 +45,8 @@ def _pick(module: object, names: str) -> dict[str, Any]:
 _ENUMS = _pick(custom_op, "DataType Format Placement")
 _BUILDERS = {"GraphBuilder": onnx_plugin.GraphBuilder, "TensorHolder": TensorHolder}
 _RUNTIME = _pick(custom_op, "ExpandDimsType Shape StorageFormat StorageShape Tensor TensorDesc TensorPlacement")
+_PASSES = {name: getattr(module, name) for module in (matches, pass_classes, passes) for name in module.__all__}
+_PASS_MODULES = ("base", "bootstrap", "registry")
 
 _SAME_MODULE = {
     "ge.custom_op": "custom_op",
@@ -65,6 +67,7 @@ _CONTENTS: dict[str, dict[str, Any]] = {
     },
     "ge.graph.types": {**_ENUMS, **_pick(graph_types, "DumpFormat")},
     "ge.graph.operator": {"Operator": onnx_plugin.Operator, "create_operator": create_operator},
+    **dict.fromkeys(("ge.passes", *(f"ge.passes.{name}" for name in _PASS_MODULES)), _PASSES),
     "ge.runtime": _RUNTIME,
     "ge.runtime._native": _RUNTIME,
     "ge.es": {**_BUILDERS, "list_plugins": list_plugins, "get_plugin": get_plugin},

@@ -132,7 +132,29 @@ def _gemm(
     op: Builder, a: Any, b: Any, c: Any, alpha: Any, beta: Any, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> Value:
     product = _product(op, a, b, transpose_a, transpose_b)
-    return op.Add(product * alpha, _tensor(op, c, product) * beta)
+    operands = _tensor(op, a, b), _tensor(op, b, a), _tensor(op, c, product)
+    factors = {"alpha": _factor(alpha, product), "beta": _factor(beta, product)}
+    if any(each.shape is not None and len(each.shape) != 2 for each in operands[:2]):
+        op.warn("Graph Engine's GEMM takes only matrices, so for other ranks it is written as MatMul, Mul and Add")
+    elif None not in factors.values() and _fits_gemm(*operands, product):
+        return op.Gemm(*operands, transA=transpose_a, transB=transpose_b, **factors)
+    return op.Add(product * alpha, operands[2] * beta)
+
+
+def _factor(given: Any, product: Value) -> float | None:
+    """As an attribute of Gemm, which is a float32."""
+    array = given.constant if isinstance(given, Value) else np.asarray(given, product.dtype)
+    if array is None or array.size != 1 or array.ndim > 2 or (number := array.item()) != float(np.float32(number)):
+        return None
+    return float(number)
+
+
+def _fits_gemm(a: Value, b: Value, c: Value, product: Value) -> bool:
+    """Gemm broadcasts `c` to the product, but not the product to `c`."""
+    if a.shape is None or b.shape is None or c.shape is None or product.dtype is None or product.dtype.kind != "f":
+        return False
+    sizes = zip(c.shape[::-1], (product.shape or ())[::-1], strict=False)
+    return c.rank <= 2 and all(own in (1, other) or (type(other) is int and other > 1) for own, other in sizes)
 
 
 def _bias_add(op: Builder, x: Value, bias: Any, *, data_format: str = "NHWC") -> Value:

@@ -99,10 +99,10 @@ def _fit_version(schema: OpSchema, inputs: Sequence[Facts | None], attrs: Mappin
             given[name] = array.tolist()
     check_inputs(op, kept)
     bound = op.bind_attrs(given)
-    return Fit(schema, len(kept), [_encode(schema, name, bound[name]) for name in sorted(given)])
+    return Fit(schema, len(kept), [encode_attribute(schema, name, bound[name]) for name in sorted(given)])
 
 
-def _encode(schema: OpSchema, name: str, value: Any) -> AttributeProto:
+def encode_attribute(schema: OpSchema, name: str, value: Any) -> AttributeProto:
     kind = cast(AttributeProto.AttributeType, int(cast(Any, schema.attributes[name].type)))
     if kind == AttributeProto.TENSOR:
         value = numpy_helper.from_array(value)

@@ -115,7 +115,7 @@ def test_ir_and_port_counts_survive_a_file():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 1', '"format_version": 2', "format version 2, which is newer.*upgrade"),
+        ('"format_version": 1', '"format_version": 3', "format version 3, which is newer.*upgrade"),
         ('"format_version": 1', '"format_version": "1"', "damaged"),
         ('"user"', '"standard"', "damaged"),
         ('"optional"', '"odd"', "damaged"),

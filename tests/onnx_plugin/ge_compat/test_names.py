@@ -65,8 +65,8 @@ def test_npu_modules_import_and_fail_on_use():
     for use in (Session, GeApi.ge_initialize):
         with pytest.raises(RuntimeError, match="needs an NPU"):
             use()
-    with pytest.raises(ModuleNotFoundError, match=r"does not provide.*ge\.passes"):
-        import_module("ge.passes")
+    with pytest.raises(ModuleNotFoundError, match=r"does not provide.*ge\.offline_compile"):
+        import_module("ge.offline_compile")
 
 
 def test_a_tensor_attribute(tmp_path):

@@ -1,0 +1,1 @@
+"""Finding the patterns of fusions in a graph."""
