@@ -33,7 +33,8 @@ class Linear(PatternFusionPass):
 
     def meet_requirements(self, match_result, context):
         node = match_result.get_captured_tensor(0).node
-        print(context.pass_name, match_result.get_pattern_graph_name(), node.name, node.type, node.get_attr("transpose_x1"))
+        name = match_result.get_pattern_graph_name()
+        print(context.pass_name, name, node.name, node.type, node.get_attr("transpose_x1"))
         return node.get_input_desc(0).get_data_type() == DataType.DT_FLOAT
 
     def replacement(self, match_result):
@@ -232,9 +233,9 @@ def test_the_registry(write, monkeypatch):
     assert passes.get_registered_pass_by_descriptor_key(key).cls is module.Linear
     with pytest.raises(ValueError, match="already exists"):
         passes.register_fusion_pass(name="Linear", stage=module.STAGE)(module.Linear)
-    for op_types, error in (("Relu", TypeError), ([1], TypeError), ([], ValueError)):
+    for given, error in (("Relu", TypeError), ([1], TypeError), ([], ValueError)):
         with pytest.raises(error, match="op_types"):
-            passes.register_decompose_pass(name="D", stage=module.STAGE, op_types=op_types)
+            passes.register_decompose_pass(name="D", stage=module.STAGE, op_types=given)
     passes.clear_registered_passes()
     assert passes.get_registered_passes() == []
 
