@@ -29,7 +29,7 @@ class Spill(Source):
         self.identity = secrets.token_hex(16)
         self._spans: dict[bytes, tuple[int, int]] = {}
 
-    def add(self, chunks: Iterable[bytes]) -> Span:
+    def add(self, chunks: Iterable[bytes | memoryview]) -> Span:
         digest = hashlib.sha256()
         with self.opened() as file:
             start = file.seek(self.size)
