@@ -92,9 +92,10 @@ class Feed(Protocol):
 class Hints:
     """The hints for one op. `hints()` makes it; each of the three decorators is optional."""
 
-    def __init__(self, site: str, quantizes: bool = False) -> None:
+    def __init__(self, site: str, quantizes: bool = False, full_precision: Mapping[str, int] | None = None) -> None:
         self.site = site
         self.quantizes = quantizes
+        self.full_precision = dict(full_precision or {})
         self._callbacks: dict[str, Callable[..., Any]] = {}
 
     def tolerance(self, callback: F) -> F:
@@ -142,13 +143,19 @@ def hints(
     domain: str | Collection[str],
     opsets: Collection[int] | None = None,
     quantizes: bool = False,
+    full_precision: Mapping[str, int] | None = None,
 ) -> Hints:
     """Register hints for one or several ops; `opsets` may be left out for all versions.
 
     `quantizes` declares that the op rounds floats to its narrow outputs, so that a few elements may be one step off.
+    `full_precision` is for integer attributes that permit a runtime to compute more coarsely, and do not demand it. It
+    gives the values that withdraw the permission, and with those a node of the op is run as its replacement's oracle.
     """
+    settings = {} if full_precision is None else full_precision
+    if not isinstance(settings, Mapping) or not all(isinstance(k, str) and type(v) is int for k, v in settings.items()):
+        raise TypeError(f"full_precision must map names of attributes to integers, and is {full_precision!r}")
     caller = sys._getframe(1)
-    entry = Hints(f"{caller.f_code.co_filename}:{caller.f_lineno}", quantizes)
+    entry = Hints(f"{caller.f_code.co_filename}:{caller.f_lineno}", quantizes, settings)
     table = current_registry().table(HintTable)
     for pattern in origin_patterns(source, domain, opsets):
         table.add(pattern, entry, entry.site)
