@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
+from converters.cli.pace import Pace
 from custom_op.errors import InputError, OnnxPluginError, printable
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Job:
         self.as_json = as_json
         self._stdout = stdout
         self._bar: tuple[Progress, TaskID] | None = None
+        self._pace = Pace()
         self._next_line = time.monotonic() + _QUIET_SECONDS
 
     def say(self, *lines: str) -> None:
@@ -63,22 +65,25 @@ class Job:
             click.echo("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()), self._stdout)
 
     def progress(self, label: str, done: int, total: int) -> None:
-        """A bar on a terminal and a line now and then in a log; nothing for a short run."""
-        if time.monotonic() < self._next_line:
+        """A bar on a terminal and a line now and then in a log, with the time left; nothing for a short run."""
+        now = time.monotonic()
+        left = self._pace.time_left(label, done, total, now)
+        if now < self._next_line:
             return
         if not sys.stderr.isatty():
             if total / 100 <= done < total:
-                self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-                self.say(f"{label}: {100 * done // total}%")
+                self._next_line = now + _SECONDS_BETWEEN_LINES
+                self.say(f"{label}: {100 * done // total}%" + (left and f", {left}"))
             return
         if self._bar is None:
             from rich.console import Console
-            from rich.progress import Progress
+            from rich.progress import BarColumn, Progress, TaskProgressColumn
 
-            bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-            self._bar = bar, bar.add_task(label)
+            columns = "{task.description}", BarColumn(), TaskProgressColumn(), "{task.fields[left]}"
+            bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+            self._bar = bar, bar.add_task(label, left=left)
             bar.start()
-        self._bar[0].update(self._bar[1], description=label, completed=done, total=total)
+        self._bar[0].update(self._bar[1], description=label, completed=done, total=total, left=left)
 
     def end_progress(self) -> None:
         if self._bar is not None:

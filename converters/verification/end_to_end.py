@@ -1,6 +1,6 @@
 """The converted model as a whole: its interface, and its outputs against the original's or the recorded ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
@@ -83,10 +83,12 @@ class EndToEnd:
                     lenient.update(dict.fromkeys(names, Reason(Why.LENIENT, (region.name, excuse))))
         self._drift = Drift(seen.regions.after, inexact, lenient)
 
-    def check(self) -> None:
-        results = self._run_converted(
-            [run.trial for run in self._seen.trials if run.outputs is not None or run.trial.recorded]
-        )
+    def check(self, report: Callable[[int, int], None]) -> None:
+        trials = [run.trial for run in self._seen.trials if run.outputs is not None or run.trial.recorded]
+        total = max(1, len(trials))
+        report(0, total)
+        results = self._run_converted(trials, lambda done: report(done, total))
+        report(total, total)
         found = {
             trial: list(self._compare(trial, self._expected[trial], results[trial]))
             for trial in results
@@ -115,7 +117,7 @@ class EndToEnd:
         results = self._runner.run(graph, tuple(graph.nodes), tuple(graph.outputs), feeds, trusts_shapes=True)
         return {name: plain(value) for name, value in results.items()}
 
-    def _run_converted(self, trials: list[Trial]) -> dict[Trial, Values]:
+    def _run_converted(self, trials: list[Trial], report: Callable[[int], None]) -> dict[Trial, Values]:
         """Whole on onnxruntime, as its users will run it, unless it needs a kernel or a reference."""
         graph, results = self._seen.regions.after, {}
         nodes = [node for each in graph.walk() for node in each.nodes]
@@ -129,6 +131,7 @@ class EndToEnd:
                 )
                 for outputs in runs:
                     results[trials.pop(0)] = outputs
+                    report(len(results))
             except PastLimit:
                 raise
             except OnnxPluginError as error:

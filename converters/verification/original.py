@@ -25,6 +25,7 @@ from custom_op.errors import OnnxPluginError, RunError
 _WINDOW_NODES = 500
 WINDOW_WEIGHTS = 1 << 25
 """A window ends once its weights take this many bytes."""
+_WEIGHTS_PER_NODE = 1 << 16  # these take about as long as a node does
 
 
 class Observer(Protocol):
@@ -108,7 +109,10 @@ class Original:
             if id(schedule) not in self._lifetimes:
                 self._lifetimes[id(schedule)] = _Lifetimes(schedule, schedule.graph.outputs)
             lifetimes = self._lifetimes[id(schedule)]
+        is_shown, done = self._observer is not None and schedule.graph.parent is None, 0
+        total = _work(schedule, schedule.nodes) if is_shown else 0
         for window in self._windows(schedule):
+            work = _work(schedule, window) if is_shown else 0
             if window[0] in schedule.bodies:
                 self._drive(schedule, window[0], [each for each in frames if _can_run(schedule, window[0], each)])
             for number, frame in enumerate(frames):
@@ -117,12 +121,11 @@ class Original:
                 for node in window:
                     for name in lifetimes.ending_at.get(node, ()):
                         frame.values.pop(name, None)
-                if self._observer and schedule.graph.parent is None:
-                    self._report(
-                        lifetimes.places[window[0]] * len(frames) + len(window) * (number + 1),
-                        len(schedule.nodes) * len(frames),
-                    )
+                if is_shown:  # the other half is the observer's
+                    self._report(done + work * (number + 1) // (2 * len(frames)), total)
             self._pause(is_last=False)
+            if is_shown:
+                self._report(done := done + work, total)
         self._pause(is_last=True)
 
     def _pause(self, is_last: bool) -> None:
@@ -267,6 +270,10 @@ class Original:
         if frame.progress.is_over or not all(name in frame.values or graph.constant(name) for name in graph.outputs):
             return None
         return [frame.values[name] if name in frame.values else graph.array(name) for name in graph.outputs]
+
+
+def _work(schedule: Schedule, nodes: Sequence[Node]) -> int:
+    return len(nodes) + sum(schedule.graph.weight_bytes(node) // _WEIGHTS_PER_NODE for node in nodes)
 
 
 def _can_run(schedule: Schedule, node: Node, frame: _Frame) -> bool:

@@ -19,6 +19,7 @@ from converters.runtime.runnable import Runtime
 from converters.runtime.saturation import may_saturate
 from converters.verification.consumer import check_consumer
 from converters.verification.end_to_end import EndToEnd, interface_fault
+from converters.verification.full_precision import at_full_precision
 from converters.verification.inputs import CannotGenerate, Generator, given_trials
 from converters.verification.observations import ConsumerRun, Observations, Reason, Trial, Why
 from converters.verification.oracles import Runner
@@ -122,7 +123,8 @@ def judge_models(
     old: Model,
     patches: Sequence[Patch],
 ) -> Verdict:
-    """Adds to `notes` what it has to say about the inputs."""
+    """Adds to `notes` what it has to say about the inputs and the oracle."""
+    old, new = at_full_precision(old, new, catalog, notes)
     regions = Regions(old, new, patches, {name for trial in given for name in trial.feeds})
     weights = sum(byte_size(tensor) or 0 for tensor in walk_tensors(old.proto))
     runtime.most_bytes = _MOST_BYTES + _BYTES_PER_WEIGHT * weights
@@ -139,9 +141,7 @@ def judge_models(
             seen = replace(seen, trials=(*seen.trials, *original.run(trials, checker)))
             seen = replace(seen, runs=tuple(checker.runs))
             trials = [] if given else _next_trials(seen, generator, catalog)
-        report("Verifying the whole model", 0, 1)
-        (whole := EndToEnd((old, new), runner, original, seen)).check()
-        report("Verifying the whole model", 1, 1)
+        (whole := EndToEnd((old, new), runner, original, seen)).check(partial(report, "Verifying the whole model"))
     except CannotGenerate as error:
         stopped = Reason(Why.CANNOT_GENERATE, (str(error),))
     except UnknownOpset as error:

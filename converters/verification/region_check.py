@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from onnx import NodeProto
@@ -15,13 +15,14 @@ from converters.verification.observations import Oracle, Reason, RegionError, Re
 from converters.verification.oracles import NoOracle, Runner
 from converters.verification.original import WINDOW_WEIGHTS
 from converters.verification.region_error import Comparison
-from converters.verification.regions import Kind, Region
+from converters.verification.regions import Kind, Region, is_random
 from converters.verification.tolerances import Difference, Limits, arrays_in
 from custom_op.errors import OnnxPluginError, RunError
 
 # A region in a loop is compared in its first iterations, and then ever more rarely.
 _EVERY_CALL_UP_TO = 64
 _BATCH_REGIONS, _BATCH_VALUES = 100, 1 << 26
+_COSTLY_WEIGHTS = 1 << 16
 
 
 class _Call(NamedTuple):
@@ -41,6 +42,7 @@ class RegionChecker:
         self._compared: set[tuple[Region, Oracle]] = set()
         self._waiting: list[_Call] = []
         self._side_by_side = lru_cache(maxsize=16)(_side_by_side)
+        self._unpacks_weights = cache(_unpacks_weights)
 
     def saw(self, region: Region, trial: Trial, oracle: Oracle, values: Values) -> None:
         calls = self._calls[region, trial] = self._calls[region, trial] + 1
@@ -70,8 +72,12 @@ class RegionChecker:
         for call in waiting:
             graph, nodes = call.region.after, call.region.replacement
             is_plain = nodes and all(graph.is_standard(node) and not graph.bodies(node) for node in nodes)
-            batches[(call.trial, graph) if is_plain else id(call)].append(call)
+            trial = None if self._unpacks_weights(call.region) else call.trial
+            batches[(trial, graph) if is_plain else id(call)].append(call)
         for calls in batches.values():
+            # The calls of one region follow each other, so that what it makes of its weights is short-lived.
+            places = {call.region: place for place, call in enumerate(calls)}
+            calls.sort(key=lambda call: places[call.region])
             for call, actual in zip(calls, self._run_together(calls), strict=True):
                 self.runs.append(self._check(call, actual))
 
@@ -126,20 +132,40 @@ def _broken(failure: Exception) -> RegionError:
     return RegionError({None: Difference(f"its replacement fails to run: {failure}")})
 
 
+def _on_weights_alone(region: Region) -> dict[str, Node]:
+    """The values that a replacement computes from constants, and so alike in every call, with their nodes."""
+    graph, made = region.after, dict[str, Node]()
+    for node in region.replacement:
+        is_fixed = all(name in made or graph.constant(name) for name in graph.reads(node))
+        if is_fixed and set(node.outputs).isdisjoint(region.compared) and not is_random(graph, [node]):
+            made.update(dict.fromkeys(filter(None, node.outputs), node))
+    return made
+
+
+def _unpacks_weights(region: Region) -> bool:
+    """That takes far longer than the product after it, so all trials share one run, which does it once."""
+    return sum(map(region.after.weight_bytes, set(_on_weights_alone(region).values()))) >= _COSTLY_WEIGHTS
+
+
 def _side_by_side(regions: tuple[Region, ...]) -> tuple[tuple[Node, ...], tuple[str, ...]]:
-    """Copies of the replacements that share no value but their weights, and all their outputs."""
-    protos = []
+    """Copies of the replacements, and all their outputs. Copies of one share what weights alone decide."""
+    protos, firsts = [], dict[Region, int]()
     for at, region in enumerate(regions):
+        first, shared = firsts.setdefault(region, at), _on_weights_alone(region)
         for node in region.replacement:
-            inputs = [name if not name or region.after.constant(name) else _tag(at, name) for name in node.inputs]
-            outputs = [name and _tag(at, name) for name in node.outputs]
-            protos.append(
-                NodeProto(
-                    domain=node.domain, op_type=node.op_type, input=inputs, output=outputs, attribute=node.attributes
+            if at == first or shared.keys().isdisjoint(node.outputs):
+                inputs, outputs = (
+                    [
+                        name if not name or region.after.constant(name) else _tag(first if name in shared else at, name)
+                        for name in names
+                    ]
+                    for names in (node.inputs, node.outputs)
                 )
-            )
-    outputs = [_tag(at, name) for at, region in enumerate(regions) for name in region.compared]
-    return tuple(read_nodes(protos)), tuple(outputs)
+                proto = NodeProto(domain=node.domain, op_type=node.op_type, input=inputs, output=outputs)
+                proto.attribute.extend(node.attributes)
+                protos.append(proto)
+    results = [_tag(at, name) for at, region in enumerate(regions) for name in region.compared]
+    return tuple(read_nodes(protos)), tuple(results)
 
 
 def _tag(number: int, name: str) -> str:
