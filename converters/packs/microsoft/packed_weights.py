@@ -105,6 +105,7 @@ def dequantize_blocks(
     scales = op.Reshape(widen(scales), [rows, blocks])
     is_float = zero_points is not None and zero_points.dtype != np.uint8
     is_native = bits in _NATIVE and runs_natively(op, _NATIVE[bits][1])
+    is_native = is_native and op.target_takes("DequantizeLinear", _NATIVE[bits][0])
     if is_native and not is_float and (bits == 8 or can_reinterpret(packed)):
         dtype = _NATIVE[bits][0]
         codes = op.Reshape(packed, [rows, width]) if bits == 8 else op.reinterpret(packed, dtype, [rows, width])

@@ -59,7 +59,7 @@ def qmoe(
     fc3_expert_weight_bits: int | None = None,
     block_size: int = 0,
     weights_prepacked: int = -1,
-    accuracy_level: int = 0,
+    accuracy_level: int = 0,  # It permits a runtime to round the activations, and does not demand it.
     **attrs: Any,
 ) -> Value:
     """MoE with weights of 2, 3, 4 or 8 bits, or in MXFP4 or NVFP4."""
@@ -93,8 +93,8 @@ def qmoe(
     mix = choose(op, logits, weights, experts.k, normalize, last_wins=not storage.is_cuda_layout)
     parts = (fc1, fc1_scales, fc1_zeros, fc2, fc2_scales, fc2_zeros)
     is_fixed = all(each is None or each.is_constant for each in parts)
-    has_int8_kernel = is_fixed and block_size <= 256 and not storage.is_cuda_layout
-    is_int8 = has_int8_kernel and (storage.bits == 8 or (storage.bits == 4 and accuracy_level == 4))
+    # For 8-bit blocks the only kernel rounds the activations, at every accuracy_level.
+    is_int8 = storage.bits == 8 and is_fixed and block_size <= 256 and not storage.is_cuda_layout
     return run_experts(op, experts, x, mix, w1, fc1_bias, w2, fc2_bias, int8_block=block_size if is_int8 else 0)
 
 
@@ -202,7 +202,7 @@ def _float8_scales(op: Builder, scales: Value) -> Value:
     return scales.to(np.float32)
 
 
-_qmoe = hints(source="QMoE", domain=ANY_DOMAIN)
+_qmoe = hints(source="QMoE", domain=ANY_DOMAIN, full_precision={"accuracy_level": 0})
 
 
 @_qmoe.inputs
@@ -247,7 +247,6 @@ def _coarse_arithmetic(
     expert_weight_bits: int = 4,
     block_size: int = 0,
     weights_prepacked: int = -1,
-    accuracy_level: int = 0,
 ) -> Tolerance | None:
     # Each of the two products is off by up to one rounding of its operands, relative to its largest value; and
     # SwiGLU, which multiplies two results of the first, doubles that. Four roundings bound the whole.
@@ -256,6 +255,6 @@ def _coarse_arithmetic(
             return Tolerance("onnxruntime rounds weights and activations to float16", rtol=4 * 2**-11)
         if outputs[0].dtype != np.float32 or quant_type in _FP4_BLOCKS:
             return Tolerance("onnxruntime rounds weights and activations to bfloat16", rtol=4 * 2**-8)
-    elif block_size > 0 and (expert_weight_bits != 4 or accuracy_level == 4):
+    elif block_size > 0 and expert_weight_bits != 4:
         return Tolerance("each CPU rounds the activations of both products to 8 bits in its own way", rtol=4 / 127)
     return None

@@ -1,9 +1,6 @@
 """Matrix products of float activations and 2-, 4- or 8-bit weights."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from converters.packs.microsoft import ANY_DOMAIN
 from converters.packs.microsoft.packed_weights import (
@@ -12,13 +9,13 @@ from converters.packs.microsoft.packed_weights import (
     decode,
     dequantize_blocks,
     keep_first,
-    round_activations,
     scale_blocks,
     scale_groups,
     unpack,
 )
+from converters.packs.microsoft.repacking import repacked_product
 from converters.packs.steps import widen
-from onnx_plugin import Builder, Decline, Feed, Tolerance, Value, decomposition, hints
+from onnx_plugin import Builder, Decline, Feed, Value, decomposition, hints
 
 # The two code books of bitsandbytes, by `quant_type`: FP4 (a sign bit over eight sizes), and NF4.
 _FP4_SIZES = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3]) / 12
@@ -34,8 +31,7 @@ _BNB4_LEVELS = {
 @decomposition(
     source="MatMulNBits",
     domain=ANY_DOMAIN,
-    declines="weights prepacked for CUDA; `g_idx` with packed zero points or other than 4 bits; "
-    "`accuracy_level=4` with fixed weights but computed scales or zero points",
+    declines="weights prepacked for CUDA; `g_idx` with packed zero points or other than 4 bits",
 )
 def matmul_nbits(
     op: Builder,
@@ -50,7 +46,7 @@ def matmul_nbits(
     N: int,
     block_size: int,
     bits: int = 4,
-    accuracy_level: int = 0,
+    accuracy_level: int = 0,  # It permits a runtime to round the activations, and does not demand it.
     weight_prepacked: int = 0,
 ) -> Value:
     """MatMul with block-quantized weights of 2, 4 or 8 bits."""
@@ -64,21 +60,16 @@ def matmul_nbits(
     if g_idx is not None and zero_points is not None and zero_points.dtype == np.uint8:
         raise Decline("with g_idx, onnxruntime's CPU kernel ignores packed zero points; store them as floats")
 
+    sizes = {"K": K, "N": N, "block_size": block_size, "bits": bits}
     if b.shape is not None and 0 in b.shape:  # An empty B stands for a matrix of zeros.
         y = op.Expand(op.constant(0, np.float32), [op.dims(a, 0, -1), N])
+    elif (
+        g_idx is None
+        and (product := repacked_product(op, a, b, scales, zero_points, accuracy_level, **sizes)) is not None
+    ):
+        return (product if bias is None else product + bias.to(product.dtype)).to(a.dtype)
     else:
-        weights = _nbits_weights(op, b, scales, zero_points, g_idx, K=K, N=N, block_size=block_size, bits=bits)
-        x = widen(a)
-        # Levels 1 to 3 run in float32 on a CPU. So does level 4 in the forms that the int8 kernels do not take.
-        has_int8_kernel = g_idx is None and (zero_points is None or zero_points.dtype == np.uint8)
-        if accuracy_level == 4 and has_int8_kernel and b.is_constant and (bits > 2 or 32 <= block_size <= 128):
-            if not all(each is None or each.is_constant for each in (scales, zero_points)):
-                raise Decline(
-                    "at accuracy_level 4, onnxruntime's CPU kernel misreads fixed weights whose scales or zero points "
-                    "are not fixed; make those initializers, or set accuracy_level to 0"
-                )
-            x = round_activations(op, x, K, min(block_size, 256))
-        y = x @ op.Transpose(weights, perm=[1, 0])
+        y = widen(a) @ op.Transpose(_nbits_weights(op, b, scales, zero_points, g_idx, **sizes), perm=[1, 0])
     return (y if bias is None else y + widen(bias)).to(a.dtype)
 
 
@@ -156,48 +147,7 @@ def _fill_up(op: Builder, x: Value, count: int) -> Value:
     return op.Reshape(op.Pad(flat, [0, count - flat.dim(0)]), [count])
 
 
-_nbits = hints(source="MatMulNBits", domain=ANY_DOMAIN)
-
-
-@_nbits.tolerance
-def _int8_activations(
-    outputs: list[NDArray[Any]],
-    a: NDArray[Any],
-    b: NDArray[Any],
-    scales: NDArray[Any],
-    zero_points: NDArray[Any] | None,
-    g_idx: NDArray[Any] | None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-) -> Tolerance | None:
-    # The int8 kernels take neither g_idx nor float zero points.
-    is_float = zero_points is not None and zero_points.dtype != np.uint8
-    if accuracy_level != 4 or g_idx is not None or is_float or not a.size or not b.size:
-        return None
-    blocks = ceil_div(K, block_size)
-    table = byte_table(np.arange(2**bits, dtype=np.float32))
-    weights = table[b].reshape(N, blocks, block_size)
-    weights -= 2 ** (bits - 1) if zero_points is None else table[zero_points].reshape(N, -1)[:, :blocks, None]
-    weights *= scales.reshape(N, blocks, 1).astype(np.float32)
-    weights = weights.reshape(N, -1)[:, :K]
-
-    # Each activation is off by up to half a step, which no CPU makes larger than 1/127 of the row's largest value.
-    # Independent errors add up to at most six standard deviations, and never to more than their worst case.
-    step = np.nan_to_num(np.abs(a.astype(np.float32)).max(axis=-1, keepdims=True)) / 127
-    spread = 6 * np.linalg.norm(weights, axis=1) / np.sqrt(12)
-    # Equal activations round alike, so their errors do not cancel: allow for a row of them too.
-    alike = np.abs(weights.sum(axis=1)) / 2
-    reach = np.minimum(np.maximum(spread, alike), np.abs(weights).sum(axis=1) / 2)
-    return Tolerance(
-        "at accuracy_level 4 each CPU rounds the activations to 8 bits in its own way", atol=step * np.nan_to_num(reach)
-    )
-
-
-@_nbits.inputs
+@hints(source="MatMulNBits", domain=ANY_DOMAIN, full_precision={"accuracy_level": 0}).inputs
 def _nbits_inputs(
     rng: np.random.Generator,
     a: Feed,

@@ -25,6 +25,8 @@ class OnnxRuntime:
         onnxruntime = import_module("onnxruntime")
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.x64quantprecision", "1")  # or products of bytes may saturate
+        # Or a MatMul on dequantized weights rounds its other input to bytes, which would hide any smaller fault.
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
         self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
     def run(self, feeds: Feeds, outputs: Sequence[str]) -> Any:

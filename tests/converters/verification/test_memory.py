@@ -23,11 +23,12 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak in Linux's unit")
-def test_a_quantized_model_is_verified_within_twice_its_weights(tmp_path):
+@pytest.mark.parametrize("opset", [17, 21])
+def test_a_quantized_model_is_verified_within_twice_its_weights(tmp_path, opset):
     product = f"com.microsoft.MatMulNBits<K = {WIDTH}, N = {WIDTH}, bits = 4, block_size = 32>"
     body = " ".join(f"t{i} = {product}(v{i}, w{i}, s{i})  v{i + 1} = Tanh(t{i})" for i in range(LAYERS))
     model, rng = (
-        parse(f"(float[1, {WIDTH}] v0) => (float[1, {WIDTH}] v{LAYERS}) {{ {body} }}"),
+        parse(f"(float[1, {WIDTH}] v0) => (float[1, {WIDTH}] v{LAYERS}) {{ {body} }}", opset),
         np.random.default_rng(0),
     )
     for i in range(LAYERS):

@@ -135,13 +135,24 @@ def qmoe(*extra, fc1=(4, 256, 32), **attrs):
     return NodeCase("QMoE", inputs, {"k": 2, **attrs})
 
 
-@on_x86
-@pytest.mark.parametrize(("bits", "level"), [(8, 0), (4, 4), (4, 0)])
-@needs_current("QMoE in blocks")
-def test_activations_are_rounded_where_the_kernel_rounds_them(bits, level):
+def in_blocks(bits, level):
     projection = [Weight(codes(4, 64, 8 * bits)), Weight(floats(4, 64, 2)), None]
     attrs = {"k": 2, "expert_weight_bits": bits, "block_size": 32, "accuracy_level": level}
-    check_same_rounding(NodeCase("QMoE", [floats(3, 64), floats(3, 4), *projection, *projection], attrs))
+    return NodeCase("QMoE", [floats(3, 64), floats(3, 4), *projection, *projection], attrs)
+
+
+@on_x86
+@pytest.mark.parametrize(("bits", "level"), [(8, 0), (8, 1), (4, 0)])
+@needs_current("QMoE in blocks")
+def test_activations_are_rounded_where_the_kernel_has_no_choice(bits, level):
+    check_same_rounding(in_blocks(bits, level))
+
+
+@needs_current("QMoE in blocks")
+def test_the_rounding_that_accuracy_level_4_permits_is_left_out():
+    case = in_blocks(4, 4)
+    [actual], [expected] = run(check_plugin(case).model, case.feeds), run(in_blocks(4, 0).model(), case.feeds)
+    assert np.abs(actual - expected).max() < 1e-5 * np.abs(expected).max()
 
 
 @pytest.mark.parametrize("opset", [13, 21])

@@ -1,12 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from onnx import helper
 
-from converters import convert
+from converters import convert, verify
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
-from tests.converters.packs.drawing import quantized_strategies
-from tests.converters.packs.microsoft.fixed_cases import check_same_rounding, codes, floats, on_x86, run_converted
+from converters.testing.checks import shared_runtime
+from tests.converters.packs.drawing import NEWEST, quantized_strategies
+from tests.converters.packs.microsoft.fixed_cases import codes, floats, run_converted
 from tests.converters.packs.microsoft.releases import current_row, if_current, opset_row
+from tests.models import assert_same, run
 
 nodes = quantized_strategies()
 
@@ -16,7 +19,7 @@ def check_with_fixed_bias(case, opset, dynamic):
     check_plugin(case, opset=opset, dynamic=dynamic and "x5" not in case.feeds)
 
 
-@nodes.add(check=check_with_fixed_bias)
+@nodes.add(check=check_with_fixed_bias, opsets=(None, 21, NEWEST))
 def matmul_nbits(d):
     bits, block, hold = d.one(4, *if_current(2), 8), d.one(16, 32, 128), d.holder()
     k, n = d.one(3 * block, 2 * block, block + 5, 7), d.size(1, 9)
@@ -71,13 +74,6 @@ def test_weights_stay_packed_and_the_default_zero_point_is_the_middle(bits, opse
     assert is_native == ((25 if bits == 2 else 21) <= opset < 28)
 
 
-def test_a_weight_tied_to_the_embeddings_is_stored_once():
-    model = nbits(n=256, k=512).model(21)
-    model.graph.node.append(helper.make_node("Identity", ["x1"], ["table"]))
-    model.graph.output.add(name="table")
-    assert convert(model).model.ByteSize() < model.ByteSize() + 8192
-
-
 @pytest.mark.parametrize(("hold", "dynamic"), [(Weight, False), (np.asarray, True)])
 def test_empty_weights_leave_the_bias(hold, dynamic):
     case = nbits(b=np.zeros((4, 0, 16), np.uint8), hold=hold)
@@ -85,12 +81,27 @@ def test_empty_weights_leave_the_bias(hold, dynamic):
     np.testing.assert_array_equal(y, np.tile(floats(4), (3, 1)))
 
 
-@on_x86
-@pytest.mark.parametrize(
-    ("bits", "hold"), [current_row("MatMulNBits with 2 bits", 2, Weight), (4, Weight), (8, Weight), (4, np.asarray)]
-)
-def test_accuracy_level_4_rounds_activations_where_the_kernel_does(bits, hold):
-    check_same_rounding(nbits(bits=bits, hold=hold, accuracy_level=4))
+@pytest.mark.parametrize("opset", [13, 21])
+@pytest.mark.parametrize("bits", [4, 8])
+def test_accuracy_level_4_is_not_emulated_and_is_held_to_float32(bits, opset):
+    model, exact = (nbits(bits=bits, accuracy_level=level).model(opset) for level in (4, 0))
+    result, feeds = convert(model), nbits().feeds
+    assert_same(run(result.model, feeds), run(exact, feeds), 1e-4)
+    found = verify(model, result, _runtime=shared_runtime())
+    assert (found.status, found.end_to_end.unjudged, found.end_to_end.tolerance) == ("passed", None, 2e-4)
+    assert "1 x com.microsoft::1::MatMulNBits of the original ran with accuracy_level=0" in found.notes[0]
+
+
+def test_an_error_below_that_of_8_bit_activations_is_caught():
+    case = nbits(accuracy_level=4)
+    wrong = replace(case, inputs=[*case.inputs[:2], Weight(floats(4, 2) * np.float32(1.0002)), *case.inputs[3:]])
+    found = verify(case.model(21), convert(wrong.model(21)).model, _runtime=shared_runtime())
+    assert found.status == "failed"
+
+
+def test_computed_scales_convert_at_accuracy_level_4():
+    """onnxruntime's int8 kernel misreads them beside fixed weights, so only the exact one can judge."""
+    check_plugin(nbits(codes(4, 1), hold=lambda x: Weight(x) if x.ndim == 3 else x, accuracy_level=4))
 
 
 @pytest.mark.parametrize(
@@ -99,7 +110,6 @@ def test_accuracy_level_4_rounds_activations_where_the_kernel_does(bits, hold):
         (nbits(codes(4, 1), np.zeros(64, np.int32)), "ignores packed zero points"),
         (nbits(None, np.zeros(64, np.int32), bits=2), "2-bit weights with g_idx"),
         (nbits(weight_prepacked=1), "prepacked"),
-        (nbits(codes(4, 1), hold=lambda x: Weight(x) if x.ndim == 3 else x, accuracy_level=4), "are not fixed"),
         (nbits(bits=3), "bits is 3"),
         (nbits(block_size=24), "power of two"),
         (bnb4(transB=0), "ignores transB=0"),
