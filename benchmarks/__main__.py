@@ -13,17 +13,18 @@ from benchmarks.rows import ROWS
 
 
 def main() -> int:
-    listing = "\n".join(f"  {name:<15}{row.__doc__}" for name, row in ROWS.items())
+    listing = "\n".join(f"  {name:<18}{row.__doc__}" for name, row in ROWS.items())
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description=__doc__,
-        epilog=f"rows:\n{listing}\n\nThe MiniLM rows need the folder of full-size models in ONNX_PLUGIN_FULL_MODELS.",
+        epilog=f"rows:\n{listing}\n\nThe MiniLM rows need the folder of full-size models in ONNX_PLUGIN_FULL_MODELS,\n"
+        "and the SmolLM2 rows that of the language models in ONNX_PLUGIN_LANGUAGE_MODELS.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help="the rows to run (default: all)")
     parser.add_argument("--scale", type=float, default=1.0, help="size of the generated models; targets are for 1")
     parser.add_argument("--repeat", type=int, default=3, help="runs of each process, of which the median counts")
-    parser.add_argument("--folder", help="where to put up to 7 GB of temporary files (default: the system's)")
+    parser.add_argument("--folder", help="where to put up to 9 GB of temporary files (default: the system's)")
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in ROWS]:
         parser.error(f"no row is named {unknown[0]!r}; choose from {', '.join(ROWS)}")

@@ -8,6 +8,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import threading
 import time
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 Command = Sequence[object]
+GIGABYTE = 1 << 30
 PROGRAMS = Path(__file__).parent / "programs"
 _ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -35,6 +37,17 @@ class Usage(NamedTuple):
 
 def program(name: str, *arguments: object) -> Command:
     return [sys.executable, PROGRAMS / f"{name}.py", *arguments]
+
+
+def convert(model: Path, out: Path, *flags: object) -> Command:
+    return [Path(sysconfig.get_path("scripts"), "onnx-plugin"), "convert", model, "-o", out, *flags]
+
+
+def outside_model(variable: str, name: str) -> Path:
+    path = Path(os.environ.get(variable, ""), name)
+    if not path.is_file():
+        raise CannotRun(f"set {variable} to the folder that holds {name}")
+    return path
 
 
 class Bench:

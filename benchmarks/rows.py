@@ -1,16 +1,14 @@
 """What is measured, against which peer, and the targets."""
 
 import json
-import os
 import statistics
-import sysconfig
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
-from benchmarks.measure import PROGRAMS, Bench, CannotRun, Command, program
+from benchmarks import language_models
+from benchmarks.measure import GIGABYTE, PROGRAMS, Bench, convert, outside_model, program
 
-_GIGABYTE = 1 << 30
 _FUSED_OPS = ("Attention", "EmbedLayerNormalization", "SkipLayerNormalization")
 
 
@@ -19,7 +17,7 @@ def nodes(bench: Bench) -> None:
     model = _chain(bench, 100_000)
     ours, peer = bench.compare(
         {
-            "convert": _convert(model, bench.out / "m.onnx", "--no-verify"),
+            "convert": convert(model, bench.out / "m.onnx", "--no-verify"),
             "onnxscript rewriter": program("onnxscript_rewrite", model, bench.out / "m.onnx"),
         }
     )
@@ -28,13 +26,13 @@ def nodes(bench: Bench) -> None:
 
 def external(bench: Bench) -> None:
     """3 GB of external weights, also with the opset raised, against cp"""
-    model, out = _layers(bench, 3 * _GIGABYTE, "external"), bench.out / "m.onnx"
+    model, out = _layers(bench, 3 * GIGABYTE, "external"), bench.out / "m.onnx"
     data = model.with_suffix(".bin")
     plain, raised, start, copy, synced = bench.compare(
         {
-            "convert": _convert(model, out, "--no-verify"),
-            "convert --opset 21": _convert(model, out, "--no-verify", "--opset", 21),
-            "start-up: convert with tiny weights": _convert(_layers(bench, 0, "external"), out, "--no-verify"),
+            "convert": convert(model, out, "--no-verify"),
+            "convert --opset 21": convert(model, out, "--no-verify", "--opset", 21),
+            "start-up: convert with tiny weights": convert(_layers(bench, 0, "external"), out, "--no-verify"),
             "cp": ["cp", data, out],
             "cp, then sync": ["sh", "-c", 'cp "$1" "$2" && sync "$2"', "sh", data, out],
         }
@@ -50,9 +48,9 @@ def external(bench: Bench) -> None:
 
 def inline(bench: Bench) -> None:
     """1 GB of inline weights, against onnx's load and save"""
-    model, out = _layers(bench, _GIGABYTE, "inline"), bench.out / "m.onnx"
+    model, out = _layers(bench, GIGABYTE, "inline"), bench.out / "m.onnx"
     ours, peer = bench.compare(
-        {"convert": _convert(model, out, "--no-verify"), "onnx load and save": program("onnx_copy", model, out)}
+        {"convert": convert(model, out, "--no-verify"), "onnx load and save": program("onnx_copy", model, out)}
     )
     bench.at_most("MB", ours.megabytes, 200)
     bench.at_least("times onnx's speed", peer.wall / ours.wall, 3)
@@ -63,11 +61,11 @@ def scaling(bench: Bench) -> None:
     models = {
         "a tenth of the nodes": _chain(bench, 10_000),
         "all the nodes": _chain(bench, 100_000),
-        "a tenth of the weights": _layers(bench, 3 * _GIGABYTE // 10, "external"),
-        "all the weights": _layers(bench, 3 * _GIGABYTE, "external"),
+        "a tenth of the weights": _layers(bench, 3 * GIGABYTE // 10, "external"),
+        "all the weights": _layers(bench, 3 * GIGABYTE, "external"),
     }
     few, many, light, heavy = bench.compare(
-        {label: _convert(model, bench.out / "m.onnx", "--no-verify") for label, model in models.items()}
+        {label: convert(model, bench.out / "m.onnx", "--no-verify") for label, model in models.items()}
     )
     bench.at_most("times the time, for nodes", many.wall / few.wall, 12)
     bench.at_most("times the time, for weights", heavy.wall / light.wall, 12)
@@ -78,7 +76,7 @@ def simplify(bench: Bench) -> None:
     model, out = _chain(bench, 100_000, "untidy"), bench.out / "m.onnx"
     ours, peer = bench.compare(
         {
-            "convert --simplify": _convert(model, out, "--no-verify", "--simplify"),
+            "convert --simplify": convert(model, out, "--no-verify", "--simplify"),
             "onnxslim, stopped after a minute": program("onnxslim_simplify", model, out, 60),
         }
     )
@@ -87,17 +85,17 @@ def simplify(bench: Bench) -> None:
 
 def simplify_memory(bench: Bench) -> None:
     """simplifying 3 GB of external weights, each of which is folded"""
-    model = _layers(bench, 3 * _GIGABYTE, "transposed")
-    [ours] = bench.compare({"convert --simplify": _convert(model, bench.out / "m.onnx", "--no-verify", "--simplify")})
+    model = _layers(bench, 3 * GIGABYTE, "transposed")
+    [ours] = bench.compare({"convert --simplify": convert(model, bench.out / "m.onnx", "--no-verify", "--simplify")})
     bench.at_most("MB", ours.megabytes, 250)
 
 
 def verify_memory(bench: Bench) -> None:
     """converting and verifying 3 GB of weights"""
-    model = _layers(bench, 3 * _GIGABYTE, "external")
+    model = _layers(bench, 3 * GIGABYTE, "external")
     ours, _ = bench.compare(
         {
-            "convert and verify": _convert(model, bench.out / "m.onnx", "--require-verified"),
+            "convert and verify": convert(model, bench.out / "m.onnx", "--require-verified"),
             "onnxruntime: load and run": program("onnxruntime_once", model),
         }
     )
@@ -109,7 +107,7 @@ def verify_time(bench: Bench) -> None:
     model = _minilm()
     ours, peer = bench.compare(
         {
-            "convert and verify": _convert(model, bench.out / "m.onnx", "--require-verified"),
+            "convert and verify": convert(model, bench.out / "m.onnx", "--require-verified"),
             "onnxruntime: load and run": program("onnxruntime_once", model, model.with_name("minilm_inputs.npz")),
         }
     )
@@ -120,8 +118,8 @@ def verify_nodes(bench: Bench) -> None:
     """converting and verifying 30,000 nodes, a tenth of them BiasGelu, against converting alone"""
     counts, out = (1_875, 3_750, 7_500, 15_000, 30_000), bench.out / "m.onnx"
     models = {count: _chain(bench, count) for count in counts}
-    commands = {f"convert and verify {count:,}": _convert(models[count], out, "--require-verified") for count in counts}
-    *verified, alone = bench.compare(commands | {"convert alone": _convert(models[counts[-1]], out, "--no-verify")})
+    commands = {f"convert and verify {count:,}": convert(models[count], out, "--require-verified") for count in counts}
+    *verified, alone = bench.compare(commands | {"convert alone": convert(models[counts[-1]], out, "--no-verify")})
     bench.at_most("times the time of converting alone", verified[-1].wall / alone.wall, 10)
     bench.at_most("times the time, for twice the nodes", max(b.wall / a.wall for a, b in pairwise(verified)), 2.4)
 
@@ -129,7 +127,7 @@ def verify_nodes(bench: Bench) -> None:
 def minilm(bench: Bench) -> None:
     """MiniLM converted at opset 17 against the fused model, both on onnxruntime"""
     converted = bench.folder / "standard.onnx"
-    bench.run(_convert(_minilm(), converted, "--no-verify", "--opset", 17))
+    bench.run(convert(_minilm(), converted, "--no-verify", "--opset", 17))
     bench.at_most("times the fused model's time", _latency_ratios(bench, converted)[0], 1.1)
 
 
@@ -137,7 +135,7 @@ def kernels(bench: Bench) -> None:
     """MiniLM in a Session, with its six BiasGelu nodes as Python kernels, against onnxruntime"""
     converted, plugin = bench.folder / "kernels.onnx", PROGRAMS / "bias_gelu_plugin.py"
     keep = [word for op in _FUSED_OPS for word in ("--keep", f"com.microsoft::{op}")]
-    bench.run(_convert(_minilm(), converted, "--no-verify", "--plugins", plugin, *keep))
+    bench.run(convert(_minilm(), converted, "--no-verify", "--plugins", plugin, *keep))
     # The kernel uses one core and onnxruntime all, so the ratio of wall times would only count the cores.
     bench.at_most("times onnxruntime's CPU time", _latency_ratios(bench, converted, plugin)[1], 1.3)
 
@@ -156,12 +154,14 @@ ROWS: dict[str, Callable[[Bench], None]] = {
         verify_nodes,
         minilm,
         kernels,
+        language_models.minilm_nbits,
+        language_models.decoder_int4,
+        language_models.decoder_float,
+        language_models.decoder_variants,
+        language_models.decoder_verify,
+        language_models.decoder_memory,
     )
 }
-
-
-def _convert(model: Path, out: Path, *flags: object) -> Command:
-    return [Path(sysconfig.get_path("scripts"), "onnx-plugin"), "convert", model, "-o", out, *flags]
 
 
 def _chain(bench: Bench, count: int, kind: str = "chain") -> Path:
@@ -177,10 +177,7 @@ def _layers(bench: Bench, size: int, storage: str) -> Path:
 
 
 def _minilm() -> Path:
-    path = Path(os.environ.get("ONNX_PLUGIN_FULL_MODELS", ""), "minilm_transformers_opt.onnx")
-    if not path.is_file():
-        raise CannotRun(f"set ONNX_PLUGIN_FULL_MODELS to the folder that holds {path.name}")
-    return path
+    return outside_model("ONNX_PLUGIN_FULL_MODELS", "minilm_transformers_opt.onnx")
 
 
 def _latency_ratios(bench: Bench, converted: Path, *plugins: Path) -> list[float]:

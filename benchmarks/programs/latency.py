@@ -1,6 +1,6 @@
-"""latency.py TURNS FUSED CONVERTED [PLUGIN]: for each turn, the wall and CPU seconds of a run of each, on 128 tokens.
+"""latency.py [--quantized] TURNS FUSED CONVERTED [PLUGIN]: each one's wall and CPU seconds for 128 tokens, by turn.
 
-With a plugin, CONVERTED runs in a `Session`. Everything has its default settings.
+With a plugin, CONVERTED runs in a `Session`. Everything has its default settings, but quantized models get one thread.
 """
 
 import json
@@ -15,15 +15,21 @@ from converters import Session
 
 RUNS_IN_A_BLOCK = 5
 
-turns, fused, converted, *plugins = sys.argv[1:]
+is_quantized = sys.argv[1] == "--quantized"
+turns, fused, converted, *plugins = sys.argv[1 + is_quantized :]
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = int(is_quantized)
 sessions = [
-    onnxruntime.InferenceSession(fused),
-    Session(converted, plugins=plugins) if plugins else onnxruntime.InferenceSession(converted),
+    onnxruntime.InferenceSession(fused, options),
+    Session(converted, plugins=plugins) if plugins else onnxruntime.InferenceSession(converted, options),
 ]
 ids = np.random.default_rng(0).integers(1000, 30_000, (1, 128))
 feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 expected, actual = (session.run(None, feeds)[0] for session in sessions)
-np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-4 * np.abs(expected).max())
+if is_quantized:  # onnxruntime then rounds the activations to 8 bits
+    assert np.corrcoef(actual.ravel(), expected.ravel())[0, 1] > 0.995, "the models give other results"
+else:
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-4 * np.abs(expected).max())
 
 
 def block(session):
