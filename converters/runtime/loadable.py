@@ -23,8 +23,8 @@ from converters.model.names import is_utf8_on_disk
 from converters.runtime.backend import ONNXRUNTIME, Backend
 
 # Weights that no path leads to (they are in memory, or their file has been replaced) go through a temporary file
-# past this, well short of protobuf's 2 GB.
-_INLINE_BUDGET = 1 << 28
+# past this, since a message is copied several times on its way.
+_INLINE_BUDGET = 1 << 24
 
 
 class Loadable:
@@ -50,17 +50,17 @@ class Loadable:
                 if length <= self._always_inline or inlined + length <= _INLINE_BUDGET:
                     inlined += length
                 else:
-                    on_disk.append((tensor, *self._write(memoryview(tensor.raw_data))))
+                    on_disk.append((tensor, *self._write([memoryview(tensor.raw_data)])))
                     tensor.ClearField("raw_data")
                 continue
             place = weights.locate(tensor)
             place = place if place and is_utf8_on_disk(place[0]) else None
-            source, offset, length = weights.span(tensor)
+            length = (span := weights.span(tensor)).length
             if length <= self._always_inline or (place is None and inlined + length <= _INLINE_BUDGET):
                 inlined += length
                 load_tensor(tensor, weights)
                 continue
-            place = place or self._write(source.read(offset, length).data)
+            place = place or self._write(chunk.data for chunk in span.chunks())
             on_disk.append((tensor, *place))
         if not on_disk:
             return None
@@ -71,14 +71,14 @@ class Loadable:
             point_at(tensor, real[path].relative_to(folder).as_posix(), offset, length)
         return folder
 
-    def _write(self, data: memoryview) -> tuple[Path, int, int]:
+    def _write(self, chunks: Iterable[memoryview]) -> tuple[Path, int, int]:
         self._spill = self._spill or tempfile.TemporaryDirectory(prefix="onnx-plugin-", ignore_cleanup_errors=True)
         path = Path(self._spill.name, "weights")
         with path.open("ab") as file:
             file.write(bytes(-file.tell() % 64))
             offset = file.tell()
-            file.write(data)
-        return path, offset, len(data)
+            length = sum(map(file.write, chunks))
+        return path, offset, length
 
     def discard(self) -> None:
         if self._spill is not None:

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
+
 from converters.model import Node, OpKey
 from converters.runtime.backend import LoadError, OutOfMemory, PastLimit, RuntimeCrash
 from converters.runtime.control_flow import DRIVERS, branch_for
@@ -70,6 +72,7 @@ class Original:
         """The vendor ops that onnxruntime has been seen to run, and which may therefore share a window."""
         self._too_wide: set[tuple[Node, ...]] = set()
         self._lifetimes: dict[int, _Lifetimes] = {}
+        self._first_values: Values = {}
         self._observer: Observer | None = None
         self._isolates = False
         self._loops = 0
@@ -123,6 +126,7 @@ class Original:
                         frame.values.pop(name, None)
                 if is_shown:  # the other half is the observer's
                     self._report(done + work * (number + 1) // (2 * len(frames)), total)
+            self._first_values.clear()
             self._pause(is_last=False)
             if is_shown:
                 self._report(done := done + work, total)
@@ -182,12 +186,22 @@ class Original:
                     self._too_wide.add(window)
             else:
                 frame.values.update(results)
+                for node in filter(schedule.fixed.__contains__, window):
+                    frame.values.update(
+                        {name: self._one_copy(name, results[name]) for name in node.outputs if name in results}
+                    )
                 for region in filter(None, map(schedule.regions.get, window)):
                     self._show(region, frame)
                 return
         # A vendor node may have another oracle, and fewer nodes hand back fewer values.
         for half in (window[: len(window) // 2], window[len(window) // 2 :]):
             self._run_window(schedule, lifetimes, half, frame)
+
+    def _one_copy(self, name: str, value: Any) -> Any:
+        """What weights alone decide, such as a reshaped table, is large, and the trials can share it."""
+        first = self._first_values.setdefault(name, value)
+        is_large = isinstance(first, np.ndarray) and first.nbytes >= _WEIGHTS_PER_NODE
+        return first if is_large and first is not value and np.array_equal(first, value) else value
 
     def _run_vendor_node(self, region: Region, values: MutableMapping[str, Any], frame: _Frame) -> None:
         node, progress = region.nodes[-1], frame.progress

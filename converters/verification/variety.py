@@ -26,7 +26,7 @@ def sample_of(outputs: Mapping[str, Any], defined: Mapping[str, np.ndarray] | No
         arrays = [value[defined[name]]] if defined and name in defined else arrays_in([value])
         if arrays := [array.ravel() for array in arrays if array.size]:
             flat = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-            meaningful[name] = flat if flat.dtype.kind in "OSU" else flat[np.isfinite(widened(flat))]
+            meaningful[name] = flat if flat.dtype.kind in "OSUbiu" else flat[np.isfinite(widened(flat))]
     # Counts and indices beside an output that is all NaN prove nothing.
     if not meaningful or not all(flat.size for flat in meaningful.values()):
         return Sample(all(np.any(array == array) for array in arrays_in(outputs.values())))
