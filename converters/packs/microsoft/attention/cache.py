@@ -16,44 +16,79 @@ def has_presents(op: Builder) -> bool:
     return op.named_outputs[1:3] == (True, True)
 
 
-def take_rows(op: Builder, cache: Value, rows: Value, entries: Value | None = None) -> Value:
-    """`cache[entries[b, r], n, rows[b, r]]` at [b, n, r]. Both broadcast to (B, R); entries default to `b` itself."""
-    heads, length = cache.dim(1), cache.dim(2)
+def take_rows(op: Builder, caches: Sequence[Value], rows: Value, entries: Value | None = None) -> list[Value]:
+    """`cache[entries[b, r], n, rows[b, 0, r]]` at [b, n, r], for caches of one length. Entries default to `b`."""
+    like = caches[0]
     if entries is None:
-        entries = op.Unsqueeze(indices(op, cache.dim(0)), axes=[1])
-    first_head = op.Unsqueeze(entries * (heads * length) + rows, axes=[1])
-    flat = first_head + op.Unsqueeze(indices(op, heads) * length, axes=[1])
-    return op.Gather(op.Flatten(cache, axis=3), flat)
+        entries = op.Unsqueeze(indices(op, like.dim(0)), axes=[1])
+    return _flat_rows(op, caches, _head_numbers(op, entries, like.dim(1)) * like.dim(2) + rows)
 
 
-def first_rows(op: Builder, cache: Value, count: Size) -> Value:
-    """A Gather, since tract cannot run a Slice whose end depends on a tensor's values."""
-    return op.Gather(cache, indices(op, count), axis=2)
+def _head_numbers(op: Builder, entries: Value, heads: Size) -> Value:
+    """(B, N, R) from the entries (B, R): each head's place among those of the whole batch."""
+    return op.Unsqueeze(entries * heads, axes=[1]) + op.Unsqueeze(indices(op, heads), axes=[1])
 
 
-def overwrite_rows(op: Builder, cache: Value, new: Value, start: Value) -> Value:
-    """A shared buffer with `new` written from row `start` (a size, or one for each entry as (B, 1)) onwards."""
-    row, capacity = indices(op, cache.dim(2)), cache.dim(2)
-    written = (row >= start) & (row < start + new.dim(2))
-    return take_rows(op, op.Concat(cache, new, axis=2), op.Where(written, row - start + capacity, row))
+def _flat_rows(op: Builder, caches: Sequence[Value], rows: Value) -> list[Value]:
+    return [op.Gather(op.Flatten(cache, axis=3), rows) for cache in caches]
 
 
-def appended_rows(
-    op: Builder, pasts: Sequence[Value | None], news: Sequence[Value], step: Step, batch: Size, rows: Value
-) -> list[Value]:
-    """These `rows`, (R) or (B, R), of each cache after a step: what it keeps, what it gains, and then zeros.
+def first_rows(op: Builder, caches: Sequence[Value], count: Size) -> list[Value]:
+    """The end is the length of a Range, since tract cannot run a Slice whose end is a tensor's value."""
+    end = op.dims(indices(op, count))
+    return [op.Slice(cache, [0], end, [2]) for cache in caches]
 
-    The past is joined on last, so the indices do not depend on its length and are the same in every layer.
+
+def overwrite_rows(op: Builder, caches: Sequence[Value], news: Sequence[Value], start: Value) -> list[Value]:
+    """Shared buffers with the new rows written from row `start` (a size, or one for each entry as (B, 1)) onwards."""
+    capacity = caches[0].dim(2)
+    row = indices(op, capacity)
+    written = (row >= start) & (row < start + news[0].dim(2))
+    joined = [op.Concat(cache, new, axis=2) for cache, new in zip(caches, news, strict=True)]
+    return take_rows(op, joined, op.Unsqueeze(op.Where(written, row - start + capacity, row), axes=[-2]))
+
+
+@dataclass(frozen=True)
+class Appended:
+    """Caches after a step: the rows that they keep, those that they gain, and then zeros.
+
+    Each is `joined` from a blank row, the new rows and the past. In that order, only where a head starts depends on the
+    length of the past. That may differ between layers, while all else is computed once for the model.
     """
-    heads, caches = news[0].dim(1), []
-    gained = op.Where(rows < step.filled, rows - (step.kept - 1), 0)
-    source = op.Where(rows < step.kept, rows + (step.brought + 1), gained)
-    source = op.Expand(op.Unsqueeze(source, axes=[1, 3]), [1, heads, 1, 1])
-    for past, new in zip(pasts, news, strict=True):
-        blank = op.Expand(op.constant(0, new.dtype), [batch, heads, 1, new.dim(3)])
-        joined = op.Concat(blank, new, *([] if past is None else [past]), axis=2)
-        caches.append(op.GatherND(joined, source, batch_dims=2))
-    return caches
+
+    joined: Sequence[Value]
+    step: Step
+    heads: Value
+    past_rows: Size
+
+    @classmethod
+    def of(
+        cls, op: Builder, pasts: Sequence[Value | None], news: Sequence[Value], step: Step, batch: Size
+    ) -> "Appended":
+        joined = []
+        for past, new in zip(pasts, news, strict=True):
+            blank = op.Expand(op.constant(0, new.dtype), [batch, new.dim(1), 1, new.dim(3)])
+            joined.append(op.Concat(blank, new, *([] if past is None else [past]), axis=2))
+        heads = _head_numbers(op, op.Unsqueeze(indices(op, batch), axes=[1]), news[0].dim(1))
+        return cls(joined, step, heads, 0 if pasts[0] is None else pasts[0].dim(2))
+
+    def at(self, op: Builder, rows: Value) -> list[Value]:
+        """`rows` is (R) or (B, R)."""
+        return self._take(op, self._places(op, rows))
+
+    def first(self, op: Builder, count: Size, in_use: Size) -> list[Value]:
+        """The rows from `in_use` on are blank. A look-up lengthens the places, since tract takes only fixed pads."""
+        places = self._places(op, indices(op, in_use + 1))
+        return self._take(op, op.Gather(places, op.Min(indices(op, count), in_use), axis=2))
+
+    def _places(self, op: Builder, rows: Value) -> Value:
+        """(B, 1, R): where the rows lie in a joined head."""
+        step = self.step
+        gained = op.Where(rows < step.filled, rows - (step.kept - 1), 0)
+        return op.Unsqueeze(op.Where(rows < step.kept, rows + (step.brought + 1), gained), axes=[1])
+
+    def _take(self, op: Builder, places: Value) -> list[Value]:
+        return _flat_rows(op, self.joined, self.heads * (self.past_rows + (self.step.brought + 1)) + places)
 
 
 def resident_rows(op: Builder, tokens: Value, capacity: Size, window: int) -> Value:

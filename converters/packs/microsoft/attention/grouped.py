@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN
-from converters.packs.microsoft.attention.cache import CacheFormat, appended_rows, has_presents, resident_rows
+from converters.packs.microsoft.attention.cache import Appended, CacheFormat, first_rows, has_presents, resident_rows
 from converters.packs.microsoft.attention.heads import (
     LOWEST,
     NATIVE_OPSET,
@@ -108,16 +108,14 @@ def group_query_attention(
         step = step.without_first(evicted)
 
     # A fixed buffer may be far longer than what it holds, so attention reads only the rows in use.
-    keys, pasts = total if gives_qk else op.ReduceMax(step.filled, keepdims=0), (past_key, past_value)
-    rows = indices(op, keys)
-    in_use = appended_rows(op, pasts, new, step, batch, rows)
+    keys = total if gives_qk else op.ReduceMax(step.filled, keepdims=0)
+    caches, rows = Appended.of(op, (past_key, past_value), new, step, batch), indices(op, keys)
     if past_key is not None and evicted is not None:
         first = step.length - resident_rows(op, length, past_key.dim(2), local_window_size)
-        presents = appended_rows(op, pasts, new, step, batch, first + indices(op, past_key.dim(2)))
+        presents, in_use = caches.at(op, first + indices(op, past_key.dim(2))), caches.at(op, rows)
     else:
-        capacity = total if past_key is None else op.Max(total, past_key.dim(2))
-        unused = op.constant([*[0] * 6, capacity - keys, 0])
-        presents = [op.Pad(cache, unused) for cache in in_use]
+        presents = caches.first(op, total if past_key is None else op.Max(total, past_key.dim(2)), keys)
+        in_use = first_rows(op, presents, keys)
 
     k, v = (form.load(op, cache) for form, cache in zip(formats, in_use, strict=True))
     sink = op.constant([0.0]) if head_sink is None and smooth_softmax == 1 else head_sink

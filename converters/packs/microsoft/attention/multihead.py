@@ -60,15 +60,14 @@ def multi_head_attention(
                 raise Decline("the CPU kernel overruns a shared buffer when K and V are 4-D")
             past_length = scalar(op, past_sequence_length.to(np.int64))
             total = past_length + k.dim(2)
-            present_key = overwrite_rows(op, widen(past_key), k, past_length)
-            present_value = overwrite_rows(op, widen(past_value), v, past_length)
+            present_key, present_value = overwrite_rows(op, (widen(past_key), widen(past_value)), (k, v), past_length)
             if cache_indirection is None:
-                k, v = first_rows(op, present_key, total), first_rows(op, present_value, total)
+                k, v = first_rows(op, (present_key, present_value), total)
             else:
                 if key_padding_mask is not None and key_padding_mask.rank != 2:
                     raise Decline("the CPU kernel ignores cache_indirection unless the mask is 2-D")
                 entries = _beam_entries(op, cache_indirection, q, past_length, total)
-                k, v = (take_rows(op, cache, indices(op, total), entries) for cache in (present_key, present_value))
+                k, v = take_rows(op, (present_key, present_value), indices(op, total), entries)
                 attention_bias = _beam_bias(op, attention_bias, cache_indirection, q, past_length)
     offset = _causal_offset(op, query, key, value, q, k, past_length) if unidirectional == 1 else None
     y, scores = attend(

@@ -33,15 +33,15 @@ def sparse_attention(
     scale: float = 0.0,
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
-) -> tuple[Value, Value, Value]:
+) -> tuple[Value, ...]:
     """Block-sparse causal attention on a shared cache, computed densely under a mask."""
     q, k, v = grouped_heads(op, query, key, value, num_heads, kv_num_heads)
     total = scalar(op, total_sequence_length.to(np.int64))
     step = Step.of(op, column(op, key_total_sequence_lengths), total, q.dim(2))
     if do_rotary == 1:
         q, k = rotate_step(op, q, k, cos_cache, sin_cache, step.positions, rotary_interleaved)
-    present_key = overwrite_rows(op, past_key, k, step.kept)
-    present_value = overwrite_rows(op, past_value, v, step.kept)
+    presents = overwrite_rows(op, (past_key, past_value), (k, v), step.kept)
+    k, v = map(widen, first_rows(op, presents, total))
 
     block_count = (total + sparse_block_size - 1) // sparse_block_size
     blocks = _block_table(op, block_row_indices, block_col_indices, block_count)
@@ -50,13 +50,13 @@ def sparse_attention(
     chosen = op.Gather(rows, indices(op, total) // sparse_block_size, axis=3)
 
     groups = Groups.of(op, num_heads, kv_num_heads, step.brought)
-    scores = groups.scores(op, widen(q), widen(first_rows(op, present_key, total)), scale)
+    scores = groups.scores(op, widen(q), k, scale)
     scores = op.Where(step.visible_keys(op, indices(op, total)), op.Where(chosen, scores, LOWEST), -np.inf)
     # Rows beyond an entry's length hold whatever the buffer held, and a weight of 0 would not silence a NaN there.
     filled = op.Unsqueeze(indices(op, total) < step.length, axes=[1, 3])
-    values = op.Where(filled, widen(first_rows(op, present_value, total)), 0.0)
+    values = op.Where(filled, v, 0.0)
     y = groups.product(op, op.Softmax(scores, axis=-1), values)
-    return merge_heads(op, y).to(query.dtype), present_key, present_value
+    return merge_heads(op, y).to(query.dtype), *presents
 
 
 def _block_table(op: Builder, row_indices: Value, col_indices: Value, count: Value) -> Value:
