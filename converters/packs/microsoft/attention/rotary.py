@@ -5,7 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from converters.packs.microsoft import ANY_DOMAIN, MICROSOFT
-from converters.packs.microsoft.attention.heads import Size, indices, is_split, merge_heads, split_any_rank, split_heads
+from converters.packs.microsoft.attention.heads import (
+    Size,
+    indices,
+    is_split,
+    merge_heads_like,
+    split_any_rank,
+    split_heads,
+)
 from converters.packs.microsoft.ranks import size_of
 from converters.packs.steps import END, widen
 from onnx_plugin import Builder, Decline, Value, decomposition
@@ -122,7 +129,8 @@ def _rotate_input(op: Builder, x: Value, cos: Value, sin: Value, interleaved: in
         return rotate(op, x, cos, sin, interleaved, rotated)
     if x.shape is not None:
         count = heads or x.dim(2) // (2 * cos.dim(2))
-        return merge_heads(op, rotate(op, split_heads(op, x, count), cos, sin, interleaved, rotated))
+        split = split_heads(op, x, count)
+        return merge_heads_like(op, rotate(op, split, cos, sin, interleaved, rotated), split, split)
     size = op.Where(is_split(op, x), x.dim(-1), x.dim(-1) // heads if heads else 2 * cos.dim(2))
     y = rotate(op, split_any_rank(op, x, size), cos, sin, interleaved, rotated)
     both = op.Reshape(y, [0, -1, x.dim(-1) // size, x.dim(-2), size])

@@ -118,9 +118,10 @@ def generate(model, buffer_rows):
     ("opset", "fused_rotary"),
     [(14, False), (21, True), current_row("a standard Attention that groups heads rightly", 23, False)],
 )
-def test_greedy_tokens_are_the_same_after_conversion(opset, fused_rotary):
+@pytest.mark.parametrize("simplify", [False, True])
+def test_greedy_tokens_are_the_same_after_conversion(opset, fused_rotary, simplify):
     original = Decoder(fused_rotary).build(opset)
-    converted = convert(original).model
+    converted = convert(original, simplify=simplify).model
     onnx.checker.check_model(converted, full_check=True)
     assert {node.domain for node in converted.graph.node} == {""}
     assert not {"If", "Loop"} & {node.op_type for node in converted.graph.node}
@@ -132,6 +133,7 @@ def test_greedy_tokens_are_the_same_after_conversion(opset, fused_rotary):
 
 @needs_current("a padded prompt, whose padding older kernels let attend to unset rows,")
 @pytest.mark.parametrize("fused_rotary", [False, True])
-def test_a_decoder_verifies_with_generated_inputs(fused_rotary):
+@pytest.mark.parametrize("simplify", [False, True])
+def test_a_decoder_verifies_with_generated_inputs(fused_rotary, simplify):
     original = Decoder(fused_rotary).build(21)
-    assert verify(original, convert(original)).status == "passed"
+    assert verify(original, convert(original, simplify=simplify)).status == "passed"

@@ -1,0 +1,56 @@
+"""Sizes are read once where they are equal on every input, and only there."""
+
+import numpy as np
+import pytest
+
+from tests.converters.simplification.checks import simplified
+from tests.models import parse
+
+_WEIGHTS = """int64[1] second = {1}, int64[1] end = {99}, float[4, 2] w = {1, 2, 3, 4, 5, 6, 7, 8},
+    int64[3] heads = {0, -1, 2}, int64[3] back = {0, -1, 4}, int64[3] mixed = {2, -1, 2}"""
+
+
+def _sizes_read(nodes, *shapes):
+    """How many of the lengths of `x` and `t` are still read. `z` has the names of `x`, but not always its sizes."""
+    model = parse(
+        f"""(float[b, n, 4] x, float[b, n, 4] z) => (int64[2] y) <{_WEIGHTS}> {{
+            {nodes}
+            of_x = Shape<start=1, end=2>(x)  of_t = Shape<start=1, end=2>(t)  y = Concat<axis=0>(of_x, of_t)
+        }}"""
+    )
+    trials = [{"x": np.ones((*x, 4), np.float32), "z": np.ones((*z, 4), np.float32)} for x, z in shapes]
+    result = simplified(model, *trials)
+    [joined] = [node for node in result.graph.node if node.output == ["y"]]
+    return len(set(joined.input))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "t = MatMul(x, w)",
+        "m = ReduceMean<axes=[2]>(x)  t = Div(x, m)",
+        "u = Transpose<perm=[1, 0, 2]>(x)  v = Relu(u)  t = Transpose<perm=[1, 0, 2]>(v)",
+        "u = Reshape(x, heads)  v = Softmax(u)  t = Reshape(v, back)",
+        "u = Transpose<perm=[1, 0, 2]>(x)  s = Shape(x)  t = Reshape<allowzero=1>(u, s)",
+    ],
+)
+def test_a_size_that_is_handed_on_is_read_once(nodes):
+    assert _sizes_read(nodes, [(2, 3), (2, 3)], [(1, 5), (2, 1)]) == 1
+
+
+@pytest.mark.parametrize(
+    ("nodes", "x", "z"),
+    [
+        pytest.param("t = Relu(z)", (2, 3), (2, 5), id="one name for two sizes"),
+        pytest.param("t = Add(x, z)", (2, 1), (2, 5), id="a broadcast"),
+        pytest.param("t = PRelu(x, z)", (2, 1), (2, 5), id="a broadcast that onnx does not expect"),
+        pytest.param('t = Einsum<equation="abc,abc->abc">(x, z)', (2, 1), (2, 5), id="the same in Einsum"),
+        pytest.param("t = Slice(x, second, end, second)", (2, 3), (2, 3), id="a slice"),
+        pytest.param("t = Concat<axis=1>(x, x)", (2, 3), (2, 3), id="a concatenation"),
+        pytest.param("t = Reshape(x, heads)", (2, 3), (2, 3), id="a multiple"),
+        pytest.param("t = Reshape(x, mixed)", (3, 3), (2, 3), id="a product with another size"),
+        pytest.param("s = Shape(x)  t = Reshape(z, s)", (2, 0), (2, 5), id="a 0 that copies a size"),
+    ],
+)
+def test_sizes_that_may_differ_stay_apart(nodes, x, z):
+    assert _sizes_read(nodes, [x, z]) == 2
