@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-oldest test-slow test-vendor lint docs targets benchmarks peers
+.PHONY: demo test test-oldest test-slow test-vendor lint docs targets benchmarks peers language-models
 
 demo: $(VENV)/installed
 	mkdir -p build/demo
@@ -21,6 +21,10 @@ test-oldest:
 
 test-slow: peers
 	$(BIN)/pytest -n auto --maxprocesses 4 -m slow
+
+# Only the float32 model, which the slow tests read. The script keeps what it has built before.
+language-models:
+	bash "$${ONNX_PLUGIN_CORPUS:?}/make_llm.sh" "$${ONNX_PLUGIN_LANGUAGE_MODELS:?}" fp32 fp32
 
 # In an environment of its own, since the vendors' packages bring their own pins.
 test-vendor:

@@ -38,3 +38,9 @@ def full_models():
 def cases():
     """The folder of small models with their expected outputs, recorded from vendors' code or worked out from it."""
     return _folder("ONNX_PLUGIN_CASES")
+
+
+@pytest.fixture(scope="session")
+def language_models():
+    """The folder in which the corpus's make_llm.sh has built SmolLM2."""
+    return _folder("ONNX_PLUGIN_LANGUAGE_MODELS")
