@@ -62,16 +62,19 @@ def repacked_product(
             "model's accuracy_level does not permit; the session option session.qdq_matmulnbits_accuracy_level=1 "
             "keeps them exact"
         )
-    codes = op.reinterpret(b, stored, [N, blocks * block_size]).transposed(K, signed=True)
+    codes = op.reinterpret(b, stored, [N, blocks * block_size]).transposed(signed=True)
     steps = op.reinterpret(scales, scales.dtype, [N, blocks]).transposed()
     if zero_points is not None:
         zero_points = op.reinterpret(zero_points, stored, [N, zero_bytes * 8 // bits]).transposed(blocks, signed=True)
     if block_size > _LARGEST_BLOCK:
-        sources = op.constant(np.arange(0, K, _LARGEST_BLOCK) // block_size)
+        sources = op.constant(np.arange(0, blocks * block_size, _LARGEST_BLOCK) // block_size)
         steps = op.Gather(steps, sources)
         zero_points = None if zero_points is None else op.Gather(zero_points.to(np.int8), sources).to(written)
     if a.dtype == ml_dtypes.bfloat16:  # onnxruntime has neither op for it
         a, steps = widen(a), widen(steps)
+    if padding := -K % block_size:  # ONNX allows a last block that is not full, but OpenVINO refuses one
+        # With `axes`, onnx's inference forgets the other sizes.
+        a = op.Pad(a, [0, padding], axes=[-1]) if a.shape is None else op.Pad(a, [0] * (2 * a.rank - 1) + [padding])
     return a @ op.DequantizeLinear(codes, steps, zero_points, axis=0, block_size=min(block_size, _LARGEST_BLOCK))
 
 

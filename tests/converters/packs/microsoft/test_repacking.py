@@ -12,7 +12,7 @@ from converters import convert, verify
 from converters.conversion.pipeline import inspect_model
 from converters.testing import NodeCase, Weight, check_plugin
 from converters.testing.checks import shared_runtime
-from tests.converters.packs.microsoft.fixed_cases import codes, floats, normal, warnings_of
+from tests.converters.packs.microsoft.fixed_cases import check_undeclared, codes, floats, normal, warnings_of
 from tests.converters.packs.microsoft.releases import current_row
 from tests.models import op_types, run
 
@@ -76,7 +76,13 @@ def test_a_default_session_fuses_the_pair_back(form, zeros, simplify, tmp_path):
     result = convert(case.model(21), simplify=simplify)
     assert result.report.warnings == []
     _, ran = optimized(result.model, case.feeds, tmp_path)
-    assert [each for each in op_types(ran) if each != "Cast"] == ["MatMulNBits"]
+    assert [each for each in op_types(ran) if each not in ("Cast", "Pad")] == ["MatMulNBits"]
+
+
+def test_a_last_block_is_filled_up_for_activations_of_any_rank():
+    case = product(k=70, n=8)
+    assert op_types(convert(case.model(21)).model) == ["Pad", *REPACKED]
+    check_undeclared(case, 21)
 
 
 def test_symmetric_weights_are_signed_and_need_no_zero_point():
