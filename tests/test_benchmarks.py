@@ -1,6 +1,5 @@
 """The benchmarks run, at a size where their figures mean nothing."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +8,8 @@ import pytest
 
 from benchmarks.measure import Bench, CannotRun
 from benchmarks.rows import ROWS
+
+SMOLLM = {"decoder-int4": "int4", "decoder-float": "fp32", "decoder-variants": "int4-*", "decoder-verify": "int4"}
 
 
 def test_a_failed_process_gives_no_figure(tmp_path):
@@ -21,10 +22,10 @@ def test_a_failed_process_gives_no_figure(tmp_path):
 def test_each_row_runs_and_leaves_nothing(row, tmp_path, request):
     if "MiniLM" in ROWS[row].__doc__:
         request.getfixturevalue("full_models")
-    if "SmolLM2" in ROWS[row].__doc__:
-        folder, needed = os.environ.get("ONNX_PLUGIN_LANGUAGE_MODELS"), "int4-*" if "variant" in row else "int4"
-        if not folder or not any(Path(folder).glob(f"{needed}/model.onnx")):
-            pytest.skip(f"it needs {needed}/model.onnx in the folder that ONNX_PLUGIN_LANGUAGE_MODELS names")
+    if row in SMOLLM:
+        folder, needed = request.getfixturevalue("language_models"), SMOLLM[row]
+        if not any(folder.glob(f"{needed}/model.onnx")):
+            pytest.skip(f"it needs {needed}/model.onnx among the language models (see docs/performance.md)")
     if row == "nodes":
         pytest.importorskip("onnxscript")
     command = [sys.executable, "-m", "benchmarks", row, "--scale", "0.002", "--repeat", "1", "--folder", tmp_path]

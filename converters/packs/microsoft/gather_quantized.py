@@ -35,7 +35,7 @@ def gather_block_quantized(
     op: Builder,
     data: Value,
     indices: Value,
-    scales: Value,
+    scales: Value | None,
     zero_points: Value | None = None,
     *,
     bits: int = 4,
@@ -44,6 +44,8 @@ def gather_block_quantized(
     quantize_axis: int = 1,
 ) -> Value:
     """Gather from a table of 2-, 4- or 8-bit integers or small floats, with a scale for each block."""
+    if scales is None or (data.dtype is not None and data.dtype.itemsize > 1):
+        raise Decline("it lacks a quantized table or its scales, so it cannot run; export the model again")
     if data.shape is None and data.dtype == np.uint8:
         data = with_rank(op, data, scales.rank)
     rank = data.rank

@@ -82,6 +82,8 @@ def test_the_table_stays_packed_and_is_read_only_by_a_gather(table):
         (lookup(Weight(codes(500, 32)), block_size=0), "only float tables"),
         (lookup(Weight(codes(500, 32)), quantize_axis=2), "outside"),
         (lookup(floats(500, 64).astype(ml_dtypes.float4_e2m1fn)), "not a weight"),
+        (lookup(floats(500, 64)), "lacks a quantized table"),
+        (NodeCase("GatherBlockQuantized", [Weight(codes(500, 32)), np.array([1])]), "or its scales"),
     ],
 )
 def test_declines(case, reason):
