@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
+
 from converters.model import Node, OpKey
 from converters.runtime.backend import LoadError, OutOfMemory, PastLimit, RuntimeCrash
 from converters.runtime.control_flow import DRIVERS, branch_for
@@ -25,6 +27,7 @@ from custom_op.errors import OnnxPluginError, RunError
 _WINDOW_NODES = 500
 WINDOW_WEIGHTS = 1 << 25
 """A window ends once its weights take this many bytes."""
+_WEIGHTS_PER_NODE = 1 << 16  # these take about as long as a node does
 
 
 class Observer(Protocol):
@@ -69,6 +72,7 @@ class Original:
         """The vendor ops that onnxruntime has been seen to run, and which may therefore share a window."""
         self._too_wide: set[tuple[Node, ...]] = set()
         self._lifetimes: dict[int, _Lifetimes] = {}
+        self._first_values: Values = {}
         self._observer: Observer | None = None
         self._isolates = False
         self._loops = 0
@@ -108,7 +112,10 @@ class Original:
             if id(schedule) not in self._lifetimes:
                 self._lifetimes[id(schedule)] = _Lifetimes(schedule, schedule.graph.outputs)
             lifetimes = self._lifetimes[id(schedule)]
+        is_shown, done = self._observer is not None and schedule.graph.parent is None, 0
+        total = _work(schedule, schedule.nodes) if is_shown else 0
         for window in self._windows(schedule):
+            work = _work(schedule, window) if is_shown else 0
             if window[0] in schedule.bodies:
                 self._drive(schedule, window[0], [each for each in frames if _can_run(schedule, window[0], each)])
             for number, frame in enumerate(frames):
@@ -117,12 +124,12 @@ class Original:
                 for node in window:
                     for name in lifetimes.ending_at.get(node, ()):
                         frame.values.pop(name, None)
-                if self._observer and schedule.graph.parent is None:
-                    self._report(
-                        lifetimes.places[window[0]] * len(frames) + len(window) * (number + 1),
-                        len(schedule.nodes) * len(frames),
-                    )
+                if is_shown:  # the other half is the observer's
+                    self._report(done + work * (number + 1) // (2 * len(frames)), total)
+            self._first_values.clear()
             self._pause(is_last=False)
+            if is_shown:
+                self._report(done := done + work, total)
         self._pause(is_last=True)
 
     def _pause(self, is_last: bool) -> None:
@@ -179,12 +186,22 @@ class Original:
                     self._too_wide.add(window)
             else:
                 frame.values.update(results)
+                for node in filter(schedule.fixed.__contains__, window):
+                    frame.values.update(
+                        {name: self._one_copy(name, results[name]) for name in node.outputs if name in results}
+                    )
                 for region in filter(None, map(schedule.regions.get, window)):
                     self._show(region, frame)
                 return
         # A vendor node may have another oracle, and fewer nodes hand back fewer values.
         for half in (window[: len(window) // 2], window[len(window) // 2 :]):
             self._run_window(schedule, lifetimes, half, frame)
+
+    def _one_copy(self, name: str, value: Any) -> Any:
+        """What weights alone decide, such as a reshaped table, is large, and the trials can share it."""
+        first = self._first_values.setdefault(name, value)
+        is_large = isinstance(first, np.ndarray) and first.nbytes >= _WEIGHTS_PER_NODE
+        return first if is_large and first is not value and np.array_equal(first, value) else value
 
     def _run_vendor_node(self, region: Region, values: MutableMapping[str, Any], frame: _Frame) -> None:
         node, progress = region.nodes[-1], frame.progress
@@ -267,6 +284,10 @@ class Original:
         if frame.progress.is_over or not all(name in frame.values or graph.constant(name) for name in graph.outputs):
             return None
         return [frame.values[name] if name in frame.values else graph.array(name) for name in graph.outputs]
+
+
+def _work(schedule: Schedule, nodes: Sequence[Node]) -> int:
+    return len(nodes) + sum(schedule.graph.weight_bytes(node) // _WEIGHTS_PER_NODE for node in nodes)
 
 
 def _can_run(schedule: Schedule, node: Node, frame: _Frame) -> bool:
