@@ -15,7 +15,7 @@ from converters.conversion.interface import Shapes, adapt
 from converters.conversion.legalize import Applied, Failed, Legalizer
 from converters.conversion.report import BlockedError, ConversionError, PluginFailure, Report
 from converters.conversion.result import Outcome, Result
-from converters.conversion.rounds import first_walk, simplify_and_cure
+from converters.conversion.rounds import first_walk, share_steps, simplify_and_cure
 from converters.conversion.summary import count_ops, summarize, warn_of_model
 from converters.graph import GraphIndex
 from converters.model import Model, Node, opset_versions, read_model, read_nodes, sort_nodes
@@ -181,4 +181,6 @@ def _legalize(
     while run.target.opset > target.opset:
         target = run.target
         run.walk()
+    if not target.simplifies:
+        share_steps(run)
     return run

@@ -6,6 +6,7 @@ graph has been tidied, since many of those nodes are gone by then.
 
 from converters.conversion.legalize import Applied, Legalizer
 from converters.model.nodes import QUANTIZERS
+from converters.simplification.sharing import share
 from converters.simplification.tidy import Tidy, drop_dead
 from onnx_plugin.hints import bound_hint
 
@@ -35,6 +36,11 @@ def simplify_and_cure(run: Legalizer) -> None:
             return
         is_checked = True
     run.log += [Applied(run.graph, patch) for patch in drop_dead(run.graph)]
+
+
+def share_steps(run: Legalizer) -> None:
+    own, _ = _converted_values(run)
+    run.log += [Applied(graph, patch) for graph in run.graph.walk() for patch in share(graph, own)]
 
 
 def _converted_values(run: Legalizer) -> tuple[set[str], set[str]]:

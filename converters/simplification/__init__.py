@@ -2,5 +2,6 @@
 
 `folding` and `branches` act while the legalizer infers, so that each fold sharpens the facts after it; `evaluation`
 computes for them. `tidy` then walks the graph for `noops`, `chains`, `products`, equal nodes and dead ones. `names`
-comes before them all, so that a value can move from one graph to another.
+comes before them all, so that a value can move from one graph to another. `symbols` tells which sizes are equal, and
+`sharing` is the little that is done for a model that is not simplified.
 """

@@ -18,6 +18,7 @@ WIDTH = HEADS * HEAD
 WINDOWS = (-1, 3, -1, 3) if IS_CURRENT else (-1,) * 4
 
 opsets = pytest.mark.parametrize("opset", [14, 22, current_row("a standard Attention that groups heads rightly", 23)])
+both_ways = pytest.mark.parametrize("simplify", [False, True])
 
 FORMS = {
     "packed": """qkv{n} = MatMul(x{n}, w_qkv)
@@ -60,8 +61,8 @@ def stack(form, opset, layers=4):
 
 
 @functools.cache
-def lean(form, opset, layers=4):
-    return converted(stack(form, opset, layers), simplify=True)
+def lean(form, opset, layers=4, simplify=True):
+    return converted(stack(form, opset, layers), simplify=simplify)
 
 
 def step(queries, lengths, rows, total=None, unused=None):
@@ -97,9 +98,10 @@ STEPS = [
 
 @opsets
 @pytest.mark.parametrize("form", FORMS)
+@both_ways
 @pytest.mark.parametrize("feeds", STEPS)
-def test_every_layer_gives_what_the_kernel_does(feeds, form, opset):
-    assert_same(run(lean(form, opset), feeds), run(stack(form, opset), feeds))
+def test_every_layer_gives_what_the_kernel_does(feeds, form, opset, simplify):
+    assert_same(run(lean(form, opset, 4, simplify), feeds), run(stack(form, opset), feeds))
 
 
 @opsets
@@ -127,8 +129,9 @@ def test_past_and_present_may_be_one_buffer(opset):
 
 @opsets
 @pytest.mark.parametrize("form", FORMS)
-def test_further_layers_add_no_masks_positions_or_tables(form, opset):
-    few, more = (lean(form, opset, layers) for layers in (2, 4))
+@both_ways
+def test_further_layers_add_no_masks_positions_or_tables(form, opset, simplify):
+    few, more = (lean(form, opset, layers, simplify) for layers in (2, 4))
     added = Counter(op_types(more)) - Counter(op_types(few))
     assert not {"Cast", "Equal", "Expand", "Greater", "Less", "LessOrEqual", "Neg", "ReduceMax"} & set(added)
     assert added["Where"] <= 1  # zeros for a query whose window holds only padding
