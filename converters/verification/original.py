@@ -199,7 +199,7 @@ class Original:
 
     def _one_copy(self, name: str, value: Any) -> Any:
         """What weights alone decide, such as a reshaped table, is large, and the trials can share it."""
-        first = self._first_values.setdefault(name, value)
+        first: Any = self._first_values.setdefault(name, value)
         is_large = isinstance(first, np.ndarray) and first.nbytes >= _WEIGHTS_PER_NODE
         return first if is_large and first is not value and np.array_equal(first, value) else value
 
