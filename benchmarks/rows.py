@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from benchmarks import language_models
-from benchmarks.measure import GIGABYTE, PROGRAMS, Bench, convert, outside_model, program
+from benchmarks.measure import GIGABYTE, PROGRAMS, Bench, CannotRun, convert, outside_model, program
 
 _FUSED_OPS = ("Attention", "EmbedLayerNormalization", "SkipLayerNormalization")
 
@@ -22,6 +22,24 @@ def nodes(bench: Bench) -> None:
         }
     )
     bench.at_least("times the rewriter's speed", peer.wall / ours.wall, 3)
+
+
+def fusions(bench: Bench) -> None:
+    """ten fusions over 100,000 nodes, with 10,000 matches, against onnxscript's rewriter"""
+    out, flags = bench.out / "m.onnx", ("--no-verify", "--plugins", PROGRAMS / "ten_fusions.py")
+    small, large = (_chain(bench, count, "fusible") for count in (10_000, 100_000))
+    uses = json.loads(bench.run(convert(small, bench.folder / "m.onnx", "--json", *flags)))["fusions"]
+    if sum(each["matches"] for each in uses) != round(10_000 * bench.scale) // 10:
+        raise CannotRun(f"not every tenth node was fused: {uses}")
+    few, ours, peer = bench.compare(
+        {
+            "convert a tenth of the nodes": convert(small, out, *flags),
+            "convert": convert(large, out, *flags),
+            "onnxscript rewriter": program("ten_fusions", large, out),
+        }
+    )
+    bench.at_least("times the rewriter's speed", peer.wall / ours.wall, 3)
+    bench.at_most("times the time, for ten times the nodes", ours.wall / few.wall, 12)
 
 
 def external(bench: Bench) -> None:
@@ -144,6 +162,7 @@ ROWS: dict[str, Callable[[Bench], None]] = {
     row.__name__.replace("_", "-"): row
     for row in (
         nodes,
+        fusions,
         external,
         inline,
         scaling,

@@ -1,7 +1,7 @@
 """A pattern as data, and what one match of it shows to a replacement."""
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -53,15 +53,11 @@ class Pattern:
         return ends
 
 
-def _producers(node: PatternNode) -> Iterator[PatternNode]:
-    return (term.node for term in node.inputs if isinstance(term, Output))
-
-
 def _needed(ends: Sequence[PatternNode]) -> list[PatternNode]:
     ordered: dict[PatternNode, None] = {}
     pending = list(reversed(ends))
     while pending:
-        if missing := next((each for each in _producers(pending[-1]) if each not in ordered), None):
+        if missing := next((each for each in pending[-1].producers if each not in ordered), None):
             pending.append(missing)
         else:
             ordered[pending.pop()] = None
@@ -75,7 +71,7 @@ def _way_to(end: PatternNode, bound: Collection[Term]) -> tuple[Term, list[Patte
     for node in reversed(_needed([end])):
         if term := next((each for each in node.inputs if each in bound), None):
             return term, ways[node]
-        ways |= {each: [each, *ways[node]] for each in _producers(node)}
+        ways |= {each: [each, *ways[node]] for each in node.producers}
     return None
 
 

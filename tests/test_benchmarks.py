@@ -26,7 +26,7 @@ def test_each_row_runs_and_leaves_nothing(row, tmp_path, request):
         folder, needed = request.getfixturevalue("language_models"), SMOLLM[row]
         if not any(folder.glob(f"{needed}/model.onnx")):
             pytest.skip(f"it needs {needed}/model.onnx among the language models (see docs/performance.md)")
-    if row == "nodes":
+    if row in ("nodes", "fusions"):
         pytest.importorskip("onnxscript")
     command = [sys.executable, "-m", "benchmarks", row, "--scale", "0.002", "--repeat", "1", "--folder", tmp_path]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)

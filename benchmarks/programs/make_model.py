@@ -1,4 +1,4 @@
-"""make_model.py chain|untidy PATH NODES, or make_model.py inline|external|transposed PATH BYTES"""
+"""make_model.py chain|untidy|fusible PATH NODES, or make_model.py inline|external|transposed PATH BYTES"""
 
 import math
 import sys
@@ -10,6 +10,12 @@ from onnx import TensorProto, helper, numpy_helper
 
 LAYERS = 48
 FILLERS = ("Add", "Relu", "Mul", "Tanh", "Sub", "Neg", "LeakyRelu", "Add", "Sigmoid")
+# After a colon stands a further operand: the bias, or the value that the ten nodes began with.
+FUSIBLE = (
+    *("Add:b Relu", "Neg Add:b", "Reciprocal Mul:b", "Sub:b Neg", "Add:b Add:b"),
+    *("Sinh Cosh:x Div", "Neg Max:x", "Softplus Tanh Mul:x", "Softmax Log", "Abs Relu"),
+)
+UNFUSED = ("Tanh", "Mul:b", "Relu", "Add:b", "Neg", "Sigmoid", "Sub:b", "Tanh")
 
 
 def empty_model(width: int, steps: int, opset: int) -> onnx.ModelProto:
@@ -67,6 +73,24 @@ def untidy(count: int) -> onnx.ModelProto:
     return model
 
 
+def fusible(count: int) -> onnx.ModelProto:
+    """Each ten nodes hold one match of one of the ten fusions. The others have ops in which those patterns end."""
+    model = empty_model(8, count, opset=20)
+    for block in range(count // 10):
+        x, steps = f"v{10 * block}", FUSIBLE[block % 10].split()
+        for step in [*steps, *UNFUSED][:10]:
+            op_type, _, operand = step.partition(":")
+            add_step(model, op_type, *["bias"] * (operand == "b"))
+            node = model.graph.node[-1]
+            if operand == "x":
+                node.input[:] = [x] if op_type == "Cosh" else [x, *node.input]
+            if op_type == "Div":
+                node.input.insert(0, f"v{10 * block + 1}")
+            if op_type == "Softmax":
+                node.attribute.append(helper.make_attribute("axis", 1))
+    return model
+
+
 def transposed(size: int, data_file: Path) -> onnx.ModelProto:
     """The layers, each with a Transpose of its matrix to fold."""
     model = layers(size, data_file)
@@ -102,6 +126,7 @@ if __name__ == "__main__":
     makers = {
         "chain": lambda: chain(amount),
         "untidy": lambda: untidy(amount),
+        "fusible": lambda: fusible(amount),
         "inline": lambda: layers(amount, None),
         "external": lambda: layers(amount, path.with_suffix(".bin")),
         "transposed": lambda: transposed(amount, path.with_suffix(".bin")),

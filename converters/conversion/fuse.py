@@ -56,10 +56,8 @@ class _Fusing:
         if restored := self._restore(recognized, self._is_unwanted):
             self._apply(fusions, lambda nodes: not restored.isdisjoint(nodes))
             recognized = [patch for patch in recognized if patch.removed[-1] not in restored]
+        self._run.has_deferred |= bool(recognized)
         self._run.log[self._mark : self._mark] = [Applied(self._graph, patch) for patch in recognized]
-        for rule in fusions:
-            for pattern in rule.patterns if rule.nearest.progress < 0 else ():
-                self._explain(rule, pattern)
 
     def _recognize(self, rules: list[FusionRule]) -> list[Patch]:
         """These patches stay out of the log, and raise no opset, until it is known that they are of use."""
@@ -90,6 +88,8 @@ class _Fusing:
             for pattern in rule.patterns:
                 for _ in self._each(rule, pattern, self._land, is_wanted):
                     pass
+                if is_wanted is None and rule.nearest.progress < _COMPLETE:
+                    self._explain(rule, pattern)
 
     def _land(self, patch: Patch) -> None:
         mark = len(self._run.log)
@@ -109,8 +109,10 @@ class _Fusing:
     ) -> Iterator[Patch]:
         graph, run, last = self._graph, self._run, pattern.ends[0][0]
         for root in list(self._by_op[last.domain, last.op_type]):
+            if not (self._matcher.has_ops(last, root) and graph.holds(root)):
+                continue
             declines = 0
-            for bound in self._matcher.matches(pattern, root, rule.nearest) if graph.holds(root) else ():
+            for bound in self._matcher.matches(pattern, root, rule.nearest):
                 nodes = matched_nodes(bound)
                 if is_wanted and not is_wanted(nodes):
                     continue
@@ -168,14 +170,19 @@ class _Fusing:
         return None
 
     def _explain(self, rule: FusionRule, pattern: Pattern) -> None:
-        """The graph lacks the pattern's last op, so see how far the nodes before it fit."""
+        """No root had all that the pattern needs, so see how far each gets, or the nodes before the pattern's last."""
         last, matcher = pattern.ends[0][0], self._matcher
+        for root in filter(self._graph.holds, self._by_op[last.domain, last.op_type]):
+            next(matcher.matches(pattern, root, rule.nearest), None)
         for term in (each for each in last.inputs if type(each) is Output):
             part = Pattern([term], pattern.optional, pattern.any_constant)
             for root in filter(self._graph.holds, self._by_op[term.node.domain, term.node.op_type]):
                 if (bound := next(matcher.matches(part, root, Nearest()), None)) is not None:
                     reader = next(iter(self._graph.readers(bound[term])), None)
-                    words = f"{spelt(last)} after {spelt(root)}", spelt(reader) if reader else "the end of the graph"
+                    if reader is not None and spelt(reader) == spelt(last):
+                        continue
+                    found = matcher.describe(reader.outputs[0]) if reader else "the end of the graph"
+                    words = f"{spelt(last)} after {spelt(root)}", found
                     rule.nearest.note(len(bound), reader or root, lambda: words)  # noqa: B023
                     return
         rule.nearest.note(-0.5, None, lambda: (spelt(last), "no such node in the model"))

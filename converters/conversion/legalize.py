@@ -62,6 +62,7 @@ class Legalizer:
         self.gave_up_sizes = False
         self.defers = False
         """Leave the standard nodes that the target refuses for a later walk, when they are simplified and fused."""
+        self.has_deferred = False
         self.taken_for_granted: set[Node] = set()
         """In a dry run, the nodes that a fusion would replace if it could read their weights."""
         self._guesses_loops, self._is_narrow, self._depth = guesses_loops, target.is_narrow, 0
@@ -122,12 +123,14 @@ class Legalizer:
     def _rewrite(self, graph: GraphIndex, node: Node, op: Op) -> bool:
         """False if the node is still there."""
         if self.defers and self.rules.waits(node, op):
+            self.has_deferred = True
             return False
         refusal = None if op.is_function and not node.opset else self.target.refusal(node, graph)
         if refusal and self.defers and refusal.why in _DEFERRED and not (op.plugin or node.domain):
             # A newer op would only be expanded, and then be recognized again for the fusions.
             is_awaited = bool(self.rules.fusions) and is_cheap_to_expand(node.op_type)
-            refusal = None if node.opset <= self.target.opset or is_awaited else refusal
+            if node.opset <= self.target.opset or is_awaited:
+                refusal, self.has_deferred = None, True
         is_emitted, failures = bool(node.opset and self._depth), list[RuleFailure]()
         for rule in self.rules.for_node(node, graph, refusal, self.target):
             if graph.is_output_of(node, rule) or (rule is op.plugin and node in self._declined):

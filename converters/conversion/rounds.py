@@ -24,7 +24,8 @@ def first_walk(run: Legalizer) -> None:
 
 def fuse_and_cure(run: Legalizer) -> None:
     fuse(run)
-    run.walk()
+    if run.has_deferred:
+        run.walk()
 
 
 def simplify_and_cure(run: Legalizer) -> None:

@@ -61,6 +61,21 @@ class Matcher:
         found = self._node(pattern.ends[0][0], root, {})
         return found if len(pattern.ends) == 1 else (whole for bound in found for whole in self._ends(1, bound))
 
+    def has_ops(self, wanted: PatternNode, node: Node, depth: int = 3) -> bool:
+        """A quick test that most roots fail: whether the pattern's last ops lead to the node at all."""
+        for before in wanted.producers:
+            for name in node.inputs:
+                found = self.graph.own_producer(name)
+                if (
+                    found is not None
+                    and found.op[1] == before.op_type
+                    and (not depth or self.has_ops(before, found, depth - 1))
+                ):
+                    break
+            else:
+                return False
+        return True
+
     def describe(self, given: Given) -> str:
         graph = self.graph
         if given is None:
@@ -142,7 +157,7 @@ class Matcher:
         if isinstance(given, str) and bound.get(term) == given:
             yield bound
             return
-        node = graph.producer(given) if isinstance(given, str) and graph.home(given) is graph else None
+        node = graph.own_producer(given) if isinstance(given, str) else None
         # An inner value may be computed twice, as older exporters do.
         is_free = term not in bound or term not in self._pattern.outputs
         if node and is_free and _is_op(node, term.node) and node.outputs[term.position : term.position + 1] == [given]:

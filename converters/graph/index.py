@@ -68,6 +68,8 @@ class GraphIndex:
         self._defaults = {name: self._constants.pop(name) for name in variable if name in self._constants}
         self.inputs = dict.fromkeys(value.name for value in proto.input if value.name not in self._constants)
         self._producers: dict[str, Node] = {}
+        self.own_producer = self._producers.get
+        """The node that computes a value, if it is one of this graph's."""
         self._consumers: dict[str, dict[Node, GraphIndex]] = {}
         self._pinned = set(self.outputs)
         self._bodies: dict[Node, list[GraphIndex]] = {}

@@ -86,6 +86,8 @@ class PatchBuilder:
         site: Site,
         built: Replacement,
         outputs: Sequence[str] = (),
+        *,
+        is_mapping: bool = False,
     ) -> Patch:
         """Raises a BindingError if an output has another dtype than the model declares."""
         outputs = outputs or nodes[-1].outputs
@@ -105,7 +107,20 @@ class PatchBuilder:
         added = read_nodes(written.nodes)
         _inherit(nodes[-1].proto, added, next(filter(None, wanted), ""))
         opset, reason = built.site.opset, built.site.opset_reason
-        return Patch(rule, nodes, added, opset, reason, written.opsets, written.facts, written.custom, (), warnings)
+        mapped = graph.constants_read(nodes) if is_mapping else None
+        return Patch(
+            rule,
+            nodes,
+            added,
+            opset,
+            reason,
+            written.opsets,
+            written.facts,
+            written.custom,
+            (),
+            warnings,
+            mapped=mapped,
+        )
 
     def store(self, array: NDArray[Any]) -> Facts:
         """A large constant goes to disk at once. It is written as external data if the model has any."""

@@ -1,7 +1,6 @@
 """A fusion as a rule: from one match of its pattern to a patch."""
 
 import functools
-from dataclasses import replace
 
 import numpy as np
 
@@ -55,7 +54,8 @@ class FusionRule:
             if not was_built_at(built, site):
                 raise BindingError("the replacement must build a new graph for each match")
             _check_outputs(output_facts(built), outputs, site.used_outputs, graph)
-            patch = self._builder.patch(self, nodes, graph, site, Replacement(built, site), outputs)
+            is_users = self.site is not None
+            return self._builder.patch(self, nodes, graph, site, Replacement(built, site), outputs, is_mapping=is_users)
         except InputError:
             raise
         except (Exception, SystemExit) as error:
@@ -64,7 +64,6 @@ class FusionRule:
             where = short_site(failure_site(error, self._fusion.site))
             reason = f"the fusion {self.name} ({self.label}) failed at {where}: {describe(error)}"
             raise RuleFailure(reason, self.label, is_bug=True) from error
-        return patch if self.site is None else replace(patch, mapped=graph.constants_read(nodes))
 
 
 def _named(given: str | np.ndarray | None, graph: GraphIndex, stem: str) -> str:

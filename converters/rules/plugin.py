@@ -1,7 +1,7 @@
 """A plugin as a rule."""
 
 import functools
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from converters.catalog import Claim
@@ -56,8 +56,7 @@ class PluginRule:
                 built = binding.replacement(target)
             if self.has_reference:
                 _refuse_another_layout(node, graph, built)
-            patch = self.builder.patch(self, [node], graph, site, built)
-            return replace(patch, mapped=graph.constants_read([node])) if self.is_mapping else patch
+            return self.builder.patch(self, [node], graph, site, built, is_mapping=self.is_mapping)
         except InputError:
             raise
         except SignatureMismatch as error:

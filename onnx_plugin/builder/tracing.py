@@ -1,5 +1,6 @@
 """The builder's calls written down as a pattern, in place of nodes. Nothing is known of a pattern's values."""
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
@@ -65,6 +66,10 @@ class PatternNode:
     """Attributes that may have any value. One that the pattern does not name must otherwise have its default."""
     alias: str | None = None
     """What the pattern's author calls the op, if that is another name."""
+
+    @functools.cached_property
+    def producers(self) -> list["PatternNode"]:
+        return [term.node for term in self.inputs if isinstance(term, Output)]
 
 
 @dataclass
