@@ -35,7 +35,8 @@ class Keyword:
     def _is_unknown(self, *others: object) -> NoReturn:
         raise BindingError(f"{self.name!r} has no value until a match binds it; use it in the replacement")
 
-    __bool__ = __float__ = __index__ = __iter__ = __neg__ = __lt__ = __gt__ = _is_unknown
+    __bool__ = __float__ = __index__ = __iter__ = __neg__ = __lt__ = __gt__ = __eq__ = _is_unknown
+    __hash__ = object.__hash__
 
 
 @dataclass(frozen=True, eq=False)

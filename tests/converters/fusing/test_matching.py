@@ -219,6 +219,7 @@ def test_a_vendors_node_in_a_pattern_waits_for_the_fusion():
         (lambda op, x: op.Softmax(x, axis=x.rank - 1), lambda op, x: x, "check it in the replacement"),
         (lambda op, x: op.Softmax(x, axes=1), lambda op, x: x, "did you mean 'axis'"),
         (lambda op, x, *, a: op.Elu(x, alpha=1 if a else 2), lambda op, x, *, a: x, "no value until a match"),
+        (lambda op, x, *, a: op.Elu(x, alpha=1 + (a == 1)), lambda op, x, *, a: x, "no value until a match"),
         (lambda op, x, *, alpha: op.Elu(x, alpha=alpha), lambda op, x: x, "attribute 'alpha' is not accepted"),
         (lambda op, x: op.Elu(x), lambda op, x: (x, x), "the replacement returns 2"),
         (lambda op, x: op.Elu(x), lambda op, x: x.to(np.float16), "gives float16"),
