@@ -35,6 +35,7 @@ from onnx_plugin.semantics.facts import as_dtype, onnx_dtype
 _SPREAD_MARGIN = 2
 _GROWTH = 50
 _MOST_SHAKEN = 3000
+_LOOK_BACK = 12
 
 
 def check_consumer(
@@ -179,6 +180,10 @@ class _Check:
             verdicts = ((count, self._is_wrong(count, feeds, is_refused)) for count in cuts)
             count, is_wrong = next((each for each in verdicts if each[1] is not None), (middle, False))
             good, bad = (good, count) if is_wrong else (count, bad)
+        # A small error may drop below the tolerance for a few nodes, and the halving may have landed there.
+        count = good
+        while not is_refused and (count := count - 1) > max(bad - _LOOK_BACK, 0):
+            bad = count if self._is_wrong(count, feeds, is_refused) else bad
         return self._nodes[bad - 1] if bad else None
 
     def _is_wrong(self, count: int, feeds: Values, is_refused: bool) -> bool | None:
