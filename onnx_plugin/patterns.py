@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from custom_op.errors import BindingError
-from onnx_plugin.builder.tracing import Output, PatternNode, Term
+from onnx_plugin.builder.tracing import Input, Output, PatternNode, Term
 from onnx_plugin.semantics.facts import Facts
 
 MOST_NODES = 100  # docs/fusions.md states this
+
+Way = tuple[Term, list[PatternNode]]
+"""A value, and nodes of which the first reads it and each further one the one before."""
 
 
 @dataclass(eq=False)
@@ -36,16 +39,16 @@ class Pattern:
         return {term for node in self.nodes for term in (*node.inputs, *node.attrs.values()) if term is not None}
 
     @functools.cached_property
-    def ends(self) -> list[tuple[PatternNode, Term | None, list[PatternNode]]]:
-        """The nodes that no other reads. Each but the first has a term bound by then, and the way from there."""
+    def ends(self) -> list[tuple[PatternNode, list[Way]]]:
+        """The nodes that no other reads, each with the ways to it from what the earlier ones have bound."""
         read = {term.node for term in self.terms if isinstance(term, Output)}
         first, *others = (node for node in reversed(self.nodes) if node not in read)
-        ends: list[tuple[PatternNode, Term | None, list[PatternNode]]] = [(first, None, [])]
+        ends: list[tuple[PatternNode, list[Way]]] = [(first, [])]
         while others:
-            nodes = _needed([end for end, _, _ in ends])
-            bound = {term for node in nodes for term in node.inputs if isinstance(term, tuple)}
+            nodes = _needed([end for end, _ in ends])
+            bound = {term for node in nodes for term in node.inputs if isinstance(term, Input | Output)}
             bound |= {Output(node, at) for node in nodes for at in range(node.outputs)}
-            found = next(((end, *way) for end in others if (way := _way_to(end, bound))), None)
+            found = next(((end, ways) for end in others if (ways := _ways_to(end, bound))), None)
             if found is None:
                 raise BindingError("the outputs of a pattern must be connected, by an input that they share at least")
             ends.append(found)
@@ -66,13 +69,14 @@ def _needed(ends: Sequence[PatternNode]) -> list[PatternNode]:
     return list(ordered)
 
 
-def _way_to(end: PatternNode, bound: Collection[Term]) -> tuple[Term, list[PatternNode]] | None:
-    ways = {end: [end]}
+def _ways_to(end: PatternNode, bound: Collection[Term]) -> list[Way]:
+    paths, ways = {end: [end]}, list[Way]()
     for node in reversed(_needed([end])):
-        if term := next((each for each in node.inputs if each in bound), None):
-            return term, ways[node]
-        ways |= {each: [each, *ways[node]] for each in node.producers}
-    return None
+        if node in paths:
+            ways += [(term, paths[node]) for term in node.inputs if term is not None and term in bound]
+            unbound = (term.node for term in node.inputs if isinstance(term, Output) and term not in bound)
+            paths |= {each: [each, *paths[node]] for each in unbound}
+    return ways
 
 
 class Producer(NamedTuple):

@@ -1,7 +1,6 @@
 """`onnx-plugin convert`."""
 
 import os
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +36,7 @@ def command(job: Job, model: str, output: str, **options: Any) -> int:
         raise InputError("--no-verify and --require-verified contradict each other")
     refuse_overwriting(output, "-o")
     if os.path.isdir(model):
-        convert_folder(job, Path(model), output, options["page"], partial(_convert_file, job, **options))
+        convert_folder(job, Path(model), output, options, _convert_file)
         return 0
     written = _convert_file(job, model, output, output, **options)
     job.json["output"] = output

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ _WEAKEST_FIRST = ("failed", "unverified", "skipped", "passed")
 
 
 def convert_folder(
-    job: Job, folder: Path, output: str, page: str | None, convert_file: Callable[[str, str, str], object]
+    job: Job, folder: Path, output: str, options: Mapping[str, Any], convert_file: Callable[..., object]
 ) -> None:
     from converters.model.folder_copy import new_folder, read_folder
 
@@ -21,8 +21,9 @@ def convert_folder(
         raise InputError("the output's path is empty")
     out = Path(output if Path(output).name not in ("", "..") else os.path.abspath(output))
     contents = read_folder(folder, out)
-    if page is not None and len(contents.models) > 1:
+    if options["page"] is not None and len(contents.models) > 1:
         raise InputError(f"--report describes one model, and '{folder}' holds {len(contents.models)}")
+    shapes = _shapes_by_model(folder, contents.models, options["shapes"])
     reports: dict[str, dict[str, Any]] = {}
     try:
         with new_folder(folder, contents, out) as staged:
@@ -30,7 +31,9 @@ def convert_folder(
                 job.say(f"{model}:")
                 job.json = reports[model.as_posix()] = empty_report()
                 try:
-                    convert_file(str(folder / model), str(staged / model), str(out))
+                    convert_file(
+                        job, str(folder / model), str(staged / model), str(out), **{**options, "shapes": shapes[model]}
+                    )
                 except OnnxPluginError as error:
                     raise (InputError if isinstance(error, InputError) else OnnxPluginError)(
                         f"{model}: {error}"
@@ -43,6 +46,19 @@ def convert_folder(
     for name, report in reports.items():
         if report["verification"]["status"] == "unverified":
             job.warn(f"{out / name} is unverified: nothing has shown that it computes what {folder / name} does")
+
+
+def _shapes_by_model(folder: Path, models: Sequence[Path], shapes: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
+    """An encoder and its decoder have different inputs, so each takes the shapes of those that it has."""
+    from converters.model import read_model
+
+    found: dict[Path, dict[str, Any]] = {model: {} for model in models}
+    for model in models if shapes else ():
+        inputs = read_model(folder / model, need_weights=False).proto.graph.input
+        found[model] = {each.name: shapes[each.name] for each in inputs if each.name in shapes}
+    if unknown := [name for name in shapes if not any(name in each for each in found.values())]:
+        raise InputError(f"--shape: no model in '{folder}' has the input {unknown[0]!r}")
+    return found
 
 
 def _together(reports: Mapping[str, dict[str, Any]]) -> dict[str, Any]:

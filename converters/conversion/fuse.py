@@ -185,4 +185,10 @@ class _Fusing:
                     words = f"{spelt(last)} after {spelt(root)}", found
                     rule.nearest.note(len(bound), reader or root, lambda: words)  # noqa: B023
                     return
+        for gone in self._by_op[last.domain, last.op_type]:
+            if (taker := getattr(self._graph.removed_by(gone), "rule", None)) and isinstance(taker, FusionRule):
+                whole = f"a recognized {taker.name} (--without {taker.name} leaves it spelt out)"
+                found = f"it taken by {whole if taker.site is None else f'the fusion {taker.name}'}"
+                rule.nearest.note(0.5, gone, lambda: (spelt(last), found))  # noqa: B023
+                break
         rule.nearest.note(-0.5, None, lambda: (spelt(last), "no such node in the model"))

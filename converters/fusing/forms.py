@@ -108,6 +108,10 @@ def _with_implied(
         given = inputs[at] if at < len(inputs) else None
         return graph.facts(given).shape if isinstance(given, str) else None if given is None else given.shape
 
+    def like(at: int, numbers: Any) -> np.ndarray:
+        given = inputs[at]
+        return np.asarray(numbers, graph.facts(given).dtype if isinstance(given, str) else None)
+
     op_type, implied = node.op_type, dict[str, Any]()
     if "kernel_shape" in defaults:
         weight = shape(3 if op_type == "QLinearConv" else 1) if "Conv" in op_type else None
@@ -121,9 +125,12 @@ def _with_implied(
     elif op_type.startswith("Reduce") and not attrs.get("noop_with_empty_axes") and (sizes := shape(0)):
         implied = {"axes": list(range(len(sizes)))}
     elif op_type == "Slice" and (sizes := shape(1)) and isinstance(sizes[0], int):
-        implied = {"axes": list(range(sizes[0])), "steps": [1] * sizes[0]}
-    elif op_type == "Split" and shape(1) is None:
-        implied = {"num_outputs": len(node.outputs)}
+        implied = {"axes": like(1, range(sizes[0])), "steps": like(1, [1] * sizes[0])}
+    elif op_type == "Split":
+        count, sizes = len(node.outputs), shape(0)
+        size = sizes[attrs.get("axis", 0) % len(sizes)] if sizes else None
+        implied = {"num_outputs": count} if shape(1) is None else {}
+        implied |= {"split": [size // count] * count} if type(size) is int and count and not size % count else {}
     elif op_type == "Pad":
-        implied = {"constant_value": 0}
+        implied = {"constant_value": like(0, 0)}
     return defaults | implied if implied else defaults

@@ -5,13 +5,15 @@ import math
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
+from typing import Any, cast
 
 import numpy as np
 
 from converters.fusing.forms import Form, Given, normal_form, plain_axes
 from converters.graph import GraphIndex
 from converters.model import Node, node_label
+from converters.model.nodes import draws_random_numbers
 from custom_op.ir import CanonicalOp
 from onnx_plugin.builder.tracing import Input, Keyword, Literal, Output, PatternNode, Term
 from onnx_plugin.patterns import Pattern
@@ -22,7 +24,7 @@ Bound = dict[Any, Any]
 
 _COMMUTATIVE = frozenset("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Max Mean Min Mul Or Sum Xor".split())  # noqa: SIM905
 _BROADCASTING = _COMMUTATIVE | set("Div Greater GreaterOrEqual Less LessOrEqual Mod Pow PRelu Sub Where".split())  # noqa: SIM905
-_MOST_STEPS = 20_000  # docs/fusions.md states this
+_MOST_STEPS, _MOST_READERS = 20_000, 256  # docs/fusions.md states these
 _LAST_BITS = 2.4e-7  # two of float32's, by which 1.4142135 and the square root of 2 may differ
 
 
@@ -99,19 +101,21 @@ class Matcher:
         if at == len(self._pattern.ends):
             yield bound
             return
-        end, term, way = self._pattern.ends[at]
-        start = bound[term]
-        names, nodes = [start] if isinstance(start, str) else [], list[Node]()
-        for step in way:
-            found = (node for name in names for node in self.graph.readers(name) if _is_op(node, step))
-            nodes = [node for node in dict.fromkeys(found) if step is not end or node not in bound]
-            names = [name for node in nodes for name in node.outputs]
-        if not nodes:
-            words = f"a further {spelt(end)} after {self.describe(start)}", "none"
-            self._miss(bound, matched_nodes(bound)[-1], lambda: words)
+        end, ways = self._pattern.ends[at]
+        starts = [(bound[term], way) for term, way in ways if isinstance(bound[term], str)]
+        start, way = min(starts, key=lambda each: len(self.graph.consumers(each[0])), default=(None, []))
+        nodes = (node for node in self._after(start, way) if node not in bound) if start else iter(())
+        self._miss(
+            bound, matched_nodes(bound)[-1], lambda: (f"a further {spelt(end)} after {self.describe(start)}", "none")
+        )
         for node in nodes:
-            for more in self._node(end, node, bound):
+            for more in self._node(end, node, bound) if self.has_ops(end, node) else ():
                 yield from self._ends(at + 1, more)
+
+    def _after(self, name: str, way: Sequence[PatternNode]) -> Iterator[Node]:
+        for node in list(islice(self.graph.consumers(name), _MOST_READERS)):
+            if _is_op(node, way[0]) and node.outputs and self.graph.own_producer(node.outputs[0]) is node:
+                yield from (end for each in node.outputs for end in self._after(each, way[1:])) if way[1:] else [node]
 
     def _node(self, wanted: PatternNode, node: Node, bound: Bound) -> Iterator[Bound]:
         self._steps += 1
@@ -159,11 +163,19 @@ class Matcher:
             return
         node = graph.own_producer(given) if isinstance(given, str) else None
         # An inner value may be computed twice, as older exporters do.
-        is_free = term not in bound or term not in self._pattern.outputs
+        is_free = term not in bound or (term not in self._pattern.outputs and self._are_twins(bound[term], node))
         if node and is_free and _is_op(node, term.node) and node.outputs[term.position : term.position + 1] == [given]:
             yield from self._node(term.node, node, bound)
         else:
             self._miss(bound, reader, lambda: (f"input {port} from {spelt(term.node)}", self.describe(given)))
+
+    def _are_twins(self, name: str, other: Node | None) -> bool:
+        """Whether two nodes compute the same if their inputs do. The pattern itself compares those that vary."""
+        first = self.graph.own_producer(name)
+        if first is None or other is None or draws_random_numbers(first) or len(first.inputs) != len(other.inputs):
+            return False
+        pairs = (pair for pair in zip(first.inputs, other.inputs, strict=True) if any(map(self.graph.constant, pair)))
+        return list(first.attributes) == list(other.attributes) and all(self._is_same_value(*pair) for pair in pairs)
 
     def _leaf(self, term: Term | None, given: Given, node: Node, form: Form, at: int, bound: Bound) -> Bound | None:
         if type(term) is Input and isinstance(given, str) and term not in bound:
@@ -171,8 +183,9 @@ class Matcher:
         port = form.port(at)
         default = form.defaults.get(port)
         if type(term) is Input:
-            given = np.asarray(default) if given is None and default is not None else given
-            if term not in bound and (given is not None or term.position in self._pattern.optional):
+            is_optional = term.position in self._pattern.optional
+            given = np.asarray(default) if given is None and default is not None and not is_optional else given
+            if term not in bound and (given is not None or is_optional):
                 return {**bound, term: given}
             if term in bound and self._is_same_value(bound[term], given):
                 return bound
@@ -198,12 +211,12 @@ class Matcher:
     def _attributes(self, wanted: PatternNode, node: Node, form: Form, bound: Bound) -> Bound | None:
         for name in (*wanted.attrs, *(name for name in form.attrs if name not in wanted.attrs)):
             term, default = wanted.attrs.get(name), form.defaults.get(name)
-            if (name in wanted.free and type(term) is not Input) or self._is_any_constant(term):
-                continue
-            more = self._number(term, form.attrs.get(name, default), default, node, f"attribute {name}", bound)
+            value, more = form.attrs.get(name, default), cast(Bound | None, bound)
+            if (name not in wanted.free or type(term) is Input) and not self._is_any_constant(term):
+                more = self._number(term, value, default, node, f"attribute {name}", bound)
             if more is None:
                 return None
-            bound = more
+            bound = {**more, term: self._as_input(value, node)} if type(term) is Literal and term.is_operand else more
         return bound
 
     def _number(self, term: Term | None, value: Any, default: Any, node: Node, what: str, bound: Bound) -> Bound | None:
@@ -216,17 +229,20 @@ class Matcher:
         if isinstance(term, Input | Keyword) and term not in bound:
             is_listed = isinstance(value, np.ndarray) and what.startswith("input")
             value = plain(value.tolist() if is_listed else value)
-            dtype = np.float32 if isinstance(value, float) else None
-            return {**bound, term: np.asarray(value, dtype) if type(term) is Input else value}
+            return {**bound, term: self._as_input(value, node) if type(term) is Input else value}
         wanted = default if term is None else term.value if type(term) is Literal else bound.get(term)
         if _agree(plain(wanted), plain(value), is_stored=what.startswith("input")):
             return bound
         shown = [reprlib.repr(each.tolist() if isinstance(each, np.ndarray) else each) for each in (wanted, value)]
+        shown[1] += f", which is {plain(value)}" * (is_axes and not np.array_equal(plain(value), value))
         shown[0] += " (its default, since the pattern does not name it)" * (term is None)
         if is_axes and self.graph.facts(node.inputs[0]).shape is None:
             shown[1] += " on a value of unknown rank"
         self._nearest.note(len(bound) + 1.5, node, lambda: (f"{what} to be {shown[0]}", shown[1]))
         return None
+
+    def _as_input(self, attribute: Any, node: Node) -> np.ndarray:
+        return np.asarray(attribute, self.graph.facts(node.inputs[0]).dtype if isinstance(attribute, float) else None)
 
     def _is_any_constant(self, term: Term | None) -> bool:
         return self._pattern.any_constant and type(term) is Literal and term.is_operand
@@ -260,7 +276,8 @@ def _agree(wanted: Any, found: Any, is_stored: bool) -> bool:
     dtype = other.dtype if is_stored else np.dtype(np.float32)
     with np.errstate(all="ignore"):
         rounded, exact = (each.astype(dtype).astype(np.float64) for each in (one, other))
-    rtol = 1e-15 if dtype == one.dtype == np.float64 else _LAST_BITS
+        # A number such as 1, which float32 holds exactly, has no other spelling.
+        slack = np.where(one.astype(np.float32) == one, 0, 1e-15 if dtype == np.float64 else _LAST_BITS)
     # A number that the dtype cannot hold must not pass for the zero or the infinity that it turns into.
     is_held = np.array_equal(rounded == 0, one == 0) and np.array_equal(np.isinf(rounded), np.isinf(one))
-    return is_held and bool(np.allclose(exact, rounded, rtol=rtol, atol=0, equal_nan=True))
+    return is_held and bool(np.isclose(exact, rounded, rtol=slack, atol=0, equal_nan=True).all())

@@ -148,6 +148,9 @@ class GraphIndex:
     def holds(self, node: Node) -> bool:
         return node not in self._removed_by
 
+    def removed_by(self, node: Node) -> Patch | None:
+        return self._removed_by.get(node)
+
     def made_by(self, node: Node) -> Patch | None:
         """The patch that added a node, or the node around it."""
         return self._made_by.get(node) or (self.parent.made_by(self.owner) if self.parent and self.owner else None)

@@ -65,7 +65,7 @@ class Patch:
     renames: Mapping[str, str] = field(default_factory=dict)
     """Every mention of a key becomes its value. One of the two is an output of a removed node."""
     mapped: Mapping[str, Facts] | None = None
-    """Set for a user's fusion, or plugin for a standard op: the constants that the removed nodes read."""
+    """Set for a user's fusion, or plugin for a standard op: the constants that the removed and added nodes read."""
 
     @property
     def site(self) -> str | None:

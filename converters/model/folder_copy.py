@@ -71,13 +71,13 @@ def new_folder(source: Path, contents: Contents, out: Path) -> Iterator[Path]:
     with explained(out):
         for path in (*contents.models, *contents.others):
             _check_room(out / path)
-        home = out if out.exists() else out.absolute().parent
-        (staged := home / f".{secrets.token_hex(8)}.tmp").mkdir(parents=True)
+        home = next(each for each in (out, *out.absolute().parents) if each.exists())
+        (staged := home / f".{secrets.token_hex(8)}.tmp").mkdir()
     try:
         with explained(out):
             for path in contents.others:
                 (staged / path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source / path, staged / path)
+                shutil.copy(source / path, staged / path)
         yield staged
         with explained(out), uninterrupted():
             _move(staged, out)
@@ -95,6 +95,7 @@ def _check_room(path: Path) -> None:
 
 def _move(staged: Path, out: Path) -> None:
     if not out.exists():
+        out.parent.mkdir(parents=True, exist_ok=True)
         staged.rename(out)
         return
     files = [path.relative_to(staged) for path in staged.rglob("*") if path.is_file()]

@@ -107,7 +107,7 @@ class PatchBuilder:
         added = read_nodes(written.nodes)
         _inherit(nodes[-1].proto, added, next(filter(None, wanted), ""))
         opset, reason = built.site.opset, built.site.opset_reason
-        mapped = graph.constants_read(nodes) if is_mapping else None
+        mapped = graph.constants_read([*nodes, *added]) if is_mapping else None
         return Patch(
             rule,
             nodes,

@@ -35,6 +35,8 @@ from onnx_plugin.references import ReferenceTable
 from onnx_plugin.semantics.facts import type_to_proto
 from onnx_plugin.semantics.schemas import LOWEST_OPSET, newest_op, versions
 
+_PER_AXIS = {"dilations": [1], "kernel_shape": [2], "pads": [0], "perm": [1], "strides": [1]}
+
 
 def fusions_in(own: Registry, catalog: Catalog) -> Iterator[Subject]:
     for fusion in own.table(FusionTable).entries:
@@ -60,7 +62,7 @@ class _Instances:
         return FusionRule(self._fusion, self._builder(NodeCase("").model())[0], self._registry).patterns
 
     def subject(self, pattern: Pattern, name: str) -> Subject:
-        multiplies = any(node.op_type in ("Gemm", "MatMul") for node in pattern.nodes)
+        multiplies = any(node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul") for node in pattern.nodes)
         if isinstance(form := pattern.source, ShortForm):
             signature = signatures.of_functions([form], Code([form.site]))
         else:
@@ -79,6 +81,7 @@ class _Instances:
             node=NodeCase(self._fusion.name, domain="pattern"),
             signature=replace(signature, attrs=options, outputs=outputs, fewest_outputs=outputs, multiplies=multiplies),
             oracles={"onnxruntime": lambda case: self._outputs(pattern, case)},
+            hints=self._catalog.hints(f"fusion::1::{self._fusion.name}"),
             check=lambda case, dynamic: self._check(pattern, case, dynamic),
         )
 
@@ -89,17 +92,18 @@ class _Instances:
     def _check(self, pattern: Pattern, case: NodeCase, dynamic: bool) -> None:
         model = self._model(pattern, case, dynamic)
         with use_registry(self._registry):
-            result = checked_conversion(model, case, keep=self._vendors())
+            result = checked_conversion(model, case, keep=self._vendors(pattern))
         [use] = (each for each in result.report.fusions if not each.builtin)
         if not use.matches:
             raise CheckFailure("declined", str(use.nearest_miss), case)
         verified(model, result, case)
 
-    def _vendors(self) -> set[str]:
+    def _vendors(self, pattern: Pattern) -> set[str]:
         """What the replacement writes is to be run as it is, and not be converted again."""
         origins = [origin for origin, _, _ in self._registry.table(ReferenceTable).items()]
         origins += [claim.descriptor.origin_types[0] for claim in self._catalog.all_claims() if claim.builtin]
         ops = {split_origin(origin)[::2] for origin in origins}
+        ops -= {(node.domain or STANDARD_DOMAIN, node.op_type) for node in pattern.nodes}
         return {f"{domain}::{op_type}" for domain, op_type in ops if domain != STANDARD_DOMAIN or not versions(op_type)}
 
     def _builder(self, proto: ModelProto) -> tuple[PatchBuilder, GraphIndex]:
@@ -122,6 +126,9 @@ class _Instances:
 
         for node in pattern.nodes:
             attrs = {name: value(term) for name, term in node.attrs.items()}
+            for name, term in node.attrs.items():
+                if isinstance(term, Keyword) and name in _PER_AXIS and not node.domain:
+                    attrs[name] = _per_axis(name, (attrs[name] or [1])[0], value(node.inputs[0]).rank)
             attrs |= {"outputs": node.outputs} if node.outputs > 1 else {}
             results = getattr(op.domain(node.domain), node.op_type)(*map(value, node.inputs), **attrs)
             values.update((Output(node, at), each) for at, each in enumerate(as_outputs(results)))
@@ -140,13 +147,24 @@ class _Instances:
         return instance
 
 
+def _per_axis(name: str, number: int, rank: int) -> list[int]:
+    """A search would seldom hit on lists that all fit the rank."""
+    if name == "perm":
+        return [(axis + number) % rank for axis in range(rank)]
+    return [number] * (rank - 2) * (2 if name == "pads" else 1)
+
+
 def _attribute(pattern: Pattern, keyword: str) -> tuple[str, str, Any] | None:
     """The name, type and default of the standard attribute or input that a keyword binds."""
     for node in (each for each in pattern.nodes if not each.domain and versions(each.op_type)):
         ir = newest_op(node.op_type)
         for attr in ir.attrs:
             if isinstance(term := node.attrs.get(attr.name), Keyword) and term.name == keyword:
-                return attr.name, "data_type" if attr.name == "to" else attr.type, attr.default
+                return (
+                    attr.name,
+                    "data_type" if attr.name == "to" else attr.type,
+                    _PER_AXIS.get(attr.name, attr.default),
+                )
         for port, given in zip(ir.inputs, node.inputs, strict=False):
             if isinstance(given, Keyword) and given.name == keyword:
                 return keyword, "float" if port.accepts(np.dtype(np.float32)) else "list[int]", None

@@ -170,9 +170,9 @@ def _next_trials(seen: Observations, generator: Generator, catalog: Catalog) -> 
         return trials
     # Only a user's plugin that is right so far gets a harder one: the packs have their own tests at such inputs.
     claims = map(catalog.plugin, {each.region.origin_type for each in compared if each.error is not None})
-    return (
-        generator.harder_trial(refused) if not is_wrong and any(claim and not claim.builtin for claim in claims) else []
-    )
+    is_mapped = any(each.region.mappings for each in compared)
+    is_users = is_mapped or any(claim and not claim.builtin for claim in claims)
+    return generator.harder_trials(refused, also_large=is_mapped) if is_users and not is_wrong else []
 
 
 def _check_libraries(runtime: Runtime) -> None:

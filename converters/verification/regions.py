@@ -60,7 +60,7 @@ class Region:
     subject: Node
     """The node whose name it goes by: the last that a plugin converted, or else the last."""
     mappings: tuple[Patch, ...] = ()
-    """The user's fusions and plugins for standard ops that had a part in the replacement, in its order."""
+    """The user's fusions and plugins for standard ops that had a part in the replacement, in their order."""
     converted_at: str | None = None
     """The site of the rule that the subject went through first."""
 
@@ -104,10 +104,7 @@ class Regions:
             for name in node.outputs
             if name and patch.opset and not node.opset
         }
-        self._mappings: dict[str, list[Patch]] = defaultdict(list)
-        for patch in (each for each in patches if each.mapped is not None):
-            for name in {*patch.removed[-1].outputs, *(name for node in patch.added for name in node.outputs)}:
-                self._mappings[name].append(patch)
+        self._mappings = _mappings_by_origin(patches)
         if (renamed := with_unique_names(original)) is not original and with_unique_names(converted) is converted:
             original = renamed  # as the conversion began
         self.before = _index(original, {op for op, _ in self._patches}, fed)
@@ -174,8 +171,8 @@ class Regions:
         # Simplifying may have taken away the value at which a plugin's nodes ended.
         patches = [*((node, self._patches.get((node.op, _first(node)))) for node in nodes), (last, patch)]
         subject, site = next(((node, each.site) for node, each in patches[::-1] if each and each.site), (last, None))
-        ends_at = [*(name for node in replacement for name in node.outputs), *compared]
-        mappings = tuple(dict.fromkeys(each for name in ends_at for each in self._mappings.get(name, ())))
+        found = {each for node in nodes for name in node.outputs for each in self._mappings.get(name, ())}
+        mappings = tuple(each for _, each in sorted(found, key=lambda each: each[0]))
         first, site = site, mappings[-1].site if mappings else site
         plugin, kind = site and short_site(site), Kind.CONVERTED if compared else Kind.KEPT
         is_respelt = self._simplified or patch or any(each.op == last.op for each in replacement)
@@ -249,6 +246,19 @@ class Regions:
             same = old is not None and new is not None and same_values(old, before.model, new, after.model)
             self._same_weights[key] = same
         return self._same_weights[key]
+
+
+def _mappings_by_origin(patches: Sequence[Patch]) -> dict[str, list[tuple[int, Patch]]]:
+    """The user's fusions and mappings, numbered, by the original's values on whose way they lie."""
+    found, origins = defaultdict[str, list[tuple[int, Patch]]](list), dict[Node, Collection[str]]()
+    for number, patch in enumerate(patches if any(each.mapped is not None for each in patches) else ()):
+        made = {name for node in patch.added for name in node.proto.output}
+        ends = (node for node in patch.removed if node is patch.removed[-1] or not made.isdisjoint(node.outputs))
+        names = {name for node in ends for name in origins.get(node, node.outputs) if name}
+        origins.update(dict.fromkeys(patch.added, names))
+        for name in names if patch.mapped is not None else ():
+            found[name].append((number, patch))
+    return found
 
 
 def used_outputs(graph: GraphIndex, nodes: Sequence[Node]) -> list[str]:

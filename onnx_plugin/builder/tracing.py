@@ -67,6 +67,8 @@ class PatternNode:
     """Attributes that may have any value. One that the pattern does not name must otherwise have its default."""
     alias: str | None = None
     """What the pattern's author calls the op, if that is another name."""
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    """The attributes that the author gave it under that name."""
 
     @functools.cached_property
     def producers(self) -> list["PatternNode"]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from custom_op.dtypes import DataType
 from custom_op.shapes import to_dims
 from onnx_plugin.builder.graph import Graph
-from onnx_plugin.builder.tracing import Literal, Output, Term
+from onnx_plugin.builder.tracing import Literal, Output, PatternNode, Term
 from onnx_plugin.builder.values import Value
 from onnx_plugin.ge_compat.graph_types import Tensor, TensorDesc
 from onnx_plugin.ge_compat.ops import OPS
@@ -44,8 +44,9 @@ def capture_tensor(source: Value, index: int | None = None) -> Value:
 
 
 class MatchedNode:
-    def __init__(self, producer: Producer, alias: str | None) -> None:
+    def __init__(self, producer: Producer, written: PatternNode | None) -> None:
         self._producer, self.name = producer, producer.name
+        alias, self._keywords = (written.alias, written.keywords) if written else (None, {})
         self.type = alias or producer.op_type or ("Data" if producer.outputs[0].constant is None else "Const")
 
     def __repr__(self) -> str:
@@ -61,7 +62,10 @@ class MatchedNode:
                 return DataType.from_onnx(value)
             return [value] if name == "axes" else bool(value) if isinstance(default, bool) else value
         if self._producer.op_type == "MatMul" and name in ("adj_x1", "adj_x2", "transpose_x1", "transpose_x2"):
-            return False  # it is each of Graph Engine's products at once
+            # It is each of Graph Engine's products at once.
+            return any(self._keywords.get(f"{word}_{name[-2:]}") for word in ("adj", "transpose"))
+        if name in self._keywords and name in known:
+            return self._keywords[name]
         if name in known and known[name].kind is inspect.Parameter.KEYWORD_ONLY:
             if (default := known[name].default) is not inspect.Parameter.empty:
                 return default
@@ -103,7 +107,9 @@ class MatchResult:
     def get_matched_nodes(self) -> list[MatchedNode]:
         terms: list[Term] = []
         for node in self._match.pattern.nodes:
-            terms += [each for each in node.inputs if isinstance(each, Literal) and each.is_operand]
+            terms += [
+                each for each in (*node.inputs, *node.attrs.values()) if isinstance(each, Literal) and each.is_operand
+            ]
             terms += [Output(node, 0)] * (node.alias != "")
         return [self._port(term).node for term in terms]
 
@@ -114,4 +120,4 @@ class MatchResult:
 
     def _port(self, term: Term) -> NodeIo:
         producer = self._match.producer(term)
-        return NodeIo(MatchedNode(producer, term.node.alias if isinstance(term, Output) else None), producer.position)
+        return NodeIo(MatchedNode(producer, term.node if isinstance(term, Output) else None), producer.position)

@@ -14,7 +14,7 @@ from onnx_plugin.builder.core import finish_graph
 from onnx_plugin.builder.graph import Graph
 from onnx_plugin.builder.graph_builder import GraphBuilder
 from onnx_plugin.builder.site import Site, building_at
-from onnx_plugin.builder.tracing import Trace
+from onnx_plugin.builder.tracing import Output, Trace
 from onnx_plugin.builder.values import Value
 from onnx_plugin.calling import as_outputs
 from onnx_plugin.declining import Decline
@@ -33,7 +33,7 @@ from onnx_plugin.ge_compat.pass_classes import (
     PatternMatcherConfig,
     marked_methods,
 )
-from onnx_plugin.ge_compat.pattern_ops import required_inputs
+from onnx_plugin.ge_compat.pattern_ops import means_the_same, required_inputs, trace_op
 from onnx_plugin.patterns import Match, Pattern
 from onnx_plugin.short_forms import returned_values
 
@@ -107,13 +107,18 @@ class _Pass:
             node.free = ()
         for each in written:
             source = instance, each.graph.name, [trace.term(value) for value in each.captured]
-            optional = range(len(each.graph._inputs)) if isinstance(instance, DecomposePass) else ()
             outputs = [trace.term(value) for value in each.graph._outputs]
+            is_custom = (
+                isinstance(instance, DecomposePass) and isinstance(outputs[0], Output) and outputs[0].node.domain
+            )
+            optional = range(len(each.graph._inputs)) if is_custom else ()
             found.append(Pattern(outputs, optional, not config.const_values, source))
         return found
 
     def build(self, site: Site, match: Match) -> Graph:
         instance, name, captured = match.pattern.source
+        if not all(means_the_same(node, match.producer(Output(node, 0))) for node in match.pattern.nodes):
+            raise Decline("at these ranks, Graph Engine's op means something else than the ONNX node")
         result = MatchResult(match, name, captured)
         matched = result.get_matched_nodes()[-1] if isinstance(instance, DecomposePass) else result
         if not self._call(instance.meet_requirements, matched):
@@ -167,7 +172,11 @@ def _one_node(op_type: str, site: Site) -> Written:
     if any(port.is_dynamic for port in (*custom.ir.inputs, *custom.ir.outputs)) if custom else op_type in _DYNAMIC:
         raise BindingError(f"{op_type} has a dynamic port; claim its nodes with a @decomposition")
     inputs = builder.create_inputs(len(custom.ir.inputs) if custom else required_inputs(op_type))
-    return Written(builder.build_and_reset(list(as_outputs(op_function(op_type)(*inputs)))))
+    try:
+        outputs = op_function(op_type)(*inputs) if custom else trace_op(builder, op_type, inputs, {})
+    except TypeError:
+        raise BindingError(f"{op_type} is no one node in ONNX; match its parts with a PatternFusionPass") from None
+    return Written(builder.build_and_reset(list(as_outputs(outputs))))
 
 
 def _registering(

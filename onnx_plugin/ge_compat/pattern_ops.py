@@ -7,8 +7,10 @@ from typing import Any
 
 from custom_op.dtypes import DataType
 from onnx_plugin.builder.core import Builder
+from onnx_plugin.builder.tracing import Keyword, PatternNode
 from onnx_plugin.builder.values import Value
 from onnx_plugin.ge_compat.ops import OPS
+from onnx_plugin.patterns import Producer
 
 _REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
 
@@ -28,7 +30,7 @@ ATTRIBUTES: dict[str, dict[str, str]] = {
 
 def _product(op: Builder, x1: Value, x2: Value, bias: Any = None, offset_w: Any = None, **flags: Any) -> Value:
     a, b = (
-        op.Transpose(x, perm=[1, 0]) if flags.get(f"transpose_{port}") or flags.get(f"adj_{port}") else x
+        op.Transpose(x, perm=Keyword("perm")) if flags.get(f"transpose_{port}") or flags.get(f"adj_{port}") else x
         for port, x in (("x1", x1), ("x2", x2))
     )
     return a @ b if bias is None else a @ b + bias
@@ -70,8 +72,21 @@ def trace_op(op: Builder, op_type: str, args: Sequence[Any], keywords: Mapping[s
         trace.is_inside_op = False
     for node in trace.nodes[first:]:
         node.alias = op_type if node is trace.nodes[-1] else ""
-    trace.nodes[-1].free = list(ATTRIBUTES.get(op_type, {}).values())
+    trace.nodes[-1].free, trace.nodes[-1].keywords = list(ATTRIBUTES.get(op_type, {}).values()), keywords
     return result
+
+
+def means_the_same(node: PatternNode, found: Producer) -> bool:
+    """Whether the ONNX node that was found computes what Graph Engine's op would. That may depend on ranks."""
+    ranks = [None if each is None or each.shape is None else len(each.shape) for each in found.inputs]
+    if node.alias == "PRelu":  # a vector of slopes runs along another axis
+        return ranks[1] not in (None, 1) or ranks[0] in (0, 1, 2)
+    if node.alias == "Select":  # a vector of conditions picks rows
+        return ranks[0] not in (None, 1) or set(ranks[1:]) <= {0, 1}
+    if node.alias == "" and node.op_type == "Transpose":  # of a product's operand
+        perm = found.attrs["perm"] or []
+        return bool(perm == [*range(len(perm) - 2), len(perm) - 1, len(perm) - 2])
+    return True
 
 
 def required_inputs(op_type: str) -> int:

@@ -28,9 +28,9 @@ def _recognizes(op_type: str, patterns: Iterable[Spelling], replacement: Spellin
     RECOGNITIONS.append((op_type, found))
 
 
-def _floats(x: Value, *, also_double: bool = True) -> Value:
-    """The normalizations accumulate in float32, which would cost a float64 its precision."""
-    if x.dtype is None or "float" not in x.dtype.name or (x.dtype == np.float64 and not also_double):
+def _floats(x: Value) -> Value:
+    """The ops have float32's sums or constants, which would cost a float64 its precision."""
+    if x.dtype is None or "float" not in x.dtype.name or x.dtype == np.float64:
         raise Decline(f"the op does not compute the same in {x.dtype}")
     return x
 
@@ -84,7 +84,7 @@ def _normalization(op_type: str) -> Spelling:
     def replacement(
         op: Builder, x: Value, *weights: Value, axes: list[int] | None, epsilon: Any, to: int | None = None
     ) -> Value:
-        _floats(x, also_double=False)
+        _floats(x)
         axes = list(range(2, x.rank)) if axes is None else axes
         end = 0 if x.shape is None else x.rank
         if not axes or axes != list(range(end - len(axes), end)) or not isinstance(epsilon, float):
@@ -101,7 +101,7 @@ def _normalization(op_type: str) -> Spelling:
 
 
 def _covers(weight: Value, sizes: tuple[Any, ...]) -> bool:
-    """A weight with more than one element leaves a size that is not known no other choice."""
+    """A size that is not known could only differ from the weight's by being 1, and the op then fails loudly."""
     if weight.shape is None or len(weight.shape) != len(sizes):
         return False
     pairs = zip(weight.shape, sizes, strict=True)
@@ -149,8 +149,8 @@ def _gelus(curves: Iterable[Spelling]) -> Iterable[Spelling]:
 
 
 def _swish(op: Builder, x: Value, *, alpha: Any = 1.0) -> Value:
-    if not isinstance(alpha, float) or alpha != float(np.float32(alpha)):
-        raise Decline("alpha is not one float32")
+    if not isinstance(alpha, float):
+        raise Decline("alpha is not one number")
     return op.Swish(_floats(x), alpha=alpha)
 
 

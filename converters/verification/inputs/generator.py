@@ -15,7 +15,16 @@ from converters.runtime.backend import PastLimit
 from converters.runtime.feeds import declared_dtype, declared_shape, required_inputs
 from converters.verification.inputs.draft import CannotGenerate, Draft, Peek
 from converters.verification.inputs.feeds import TracedFeed
-from converters.verification.inputs.guesses import FALLBACKS, FIRST, LONG_SEQUENCE, STYLES, WITH_ZEROS, Guess, Style
+from converters.verification.inputs.guesses import (
+    FALLBACKS,
+    FIRST,
+    LONG_SEQUENCE,
+    PAST_BOUNDS,
+    STYLES,
+    WITH_ZEROS,
+    Guess,
+    Style,
+)
 from converters.verification.inputs.sizes import Port, Sizes
 from converters.verification.inputs.standard import STANDARD_HINTS
 from converters.verification.inputs.tracing import Source, trace
@@ -83,13 +92,12 @@ class Generator:
             zip(itertools.cycle(guesses), styles[: _TRIALS - counted if counted < _TRIALS else _MORE_TRIALS])
         )
 
-    def harder_trial(self, refused: Collection[Trial]) -> list[Trial]:
+    def harder_trials(self, refused: Collection[Trial], *, also_large: bool) -> list[Trial]:
         """The last: with long sequences and exact zeros, in the manner of the first that the original accepted."""
-        guesses = [guess for trial, (guess, _) in self._made.items() if trial not in refused and not self._is_done]
+        guesses = [guess for trial, (guess, _) in self._made.items() if trial not in refused and not self._is_done][:1]
         self._is_done = True
-        return self._make(
-            [(replace(guess, sequence=LONG_SEQUENCE, decodes=False), 0) for guess in guesses[:1]], WITH_ZEROS
-        )
+        long = self._make([(replace(guess, sequence=LONG_SEQUENCE, decodes=False), 0) for guess in guesses], WITH_ZEROS)
+        return long + self._make([(guess, 0) for guess in guesses if also_large], PAST_BOUNDS)
 
     def _make(self, plans: Iterable[tuple[Guess, int]], style: Style | None = None) -> list[Trial]:
         trials = []

@@ -68,3 +68,5 @@ STYLES = (
 # One more trial for a plugin that is not a pack's: past a window or a table of 64, and with exact zeros.
 LONG_SEQUENCE = 70
 WITH_ZEROS = Style(1, "left", zeros=True)
+# And one for what maps standard ops onto a chip's, which often differ in a bound, as Relu6 does from Relu.
+PAST_BOUNDS = Style(10, "right")

@@ -78,6 +78,17 @@ def test_a_second_run_replaces_its_own_files_and_keeps_the_rest(convert, folder)
     assert files(out) == first | {"notes.txt": b"mine"}
 
 
+def test_each_model_takes_the_shapes_of_its_own_inputs(convert, tmp_path):
+    for name in "ab":
+        save(tmp_path / f"in/{name}.onnx", f"(float[n, 512] {name}) => (float[n, 512] y) {{ y = Add({name}, bias) }}")
+    flags = [tmp_path / "in", "-o", tmp_path / "deep/out", "--static", "--shape", "a:1x512"]
+    assert "no model in" in convert(*flags, "--shape", "c:2x512")[1]["error"]
+    assert (convert(*flags)[0], (tmp_path / "deep").exists()) == (2, False)
+    assert convert(*flags, "--shape", "b:3x512")[0] == 0
+    outputs = (onnx.load(tmp_path / f"deep/out/{name}.onnx").graph.output[0] for name in "ab")
+    assert [each.type.tensor_type.shape.dim[0].dim_value for each in outputs] == [1, 3]
+
+
 def test_a_hub_cache_gives_real_files(convert, folder, tmp_path):
     repository = tmp_path / "hub/models--acme--tiny"
     snapshot = repository / "snapshots/0123"

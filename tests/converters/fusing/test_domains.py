@@ -283,7 +283,7 @@ def test_what_is_left_blocks_in_a_dry_run_too(command, target):
 
 
 @pytest.mark.parametrize("wrong", ["plugin", "first", "second"])
-def test_of_several_rules_in_one_region_the_wrong_one_is_named(wrong):
+def test_of_several_rules_in_one_region_the_wrong_one_is_named(command, wrong):
     reference(source="Both", domain="acme")(lambda x: np.tanh(np.maximum(-x, 0)) + 1)
 
     @decomposition(source="Both", domain="acme")
@@ -300,4 +300,32 @@ def test_of_several_rules_in_one_region_the_wrong_one_is_named(wrong):
     fusion(second).replacement(lambda op, x: op.Sinh(x) / op.Cosh(x) * (1.1 if wrong == "second" else 1))
     model = parse(f"{X} {{ y = acme.Both(x) }}")
     line = locals()[wrong].__code__.co_firstlineno
-    assert verify(model, convert(model)).first_mismatch.plugin == f"test_domains.py:{line}"
+    status, report, _ = command("convert", model, "-o", "out.onnx")
+    mismatch = report["verification"]["first_mismatch"]
+    assert (status, mismatch["plugin"], bool(mismatch["reproducer"])) == (1, f"test_domains.py:{line}", True)
+
+
+@pytest.mark.parametrize("replacement", [lambda op, x: op.Abs(x), lambda op, x: x])
+def test_a_wrong_fusion_is_named_although_nothing_is_left_of_its_nodes(replacement):
+    def wrong(op, x):
+        return op.Relu(-x)
+
+    fusion(wrong).replacement(replacement)
+    fusion(lambda op, x: op.Sin(op.Abs(x))).replacement(lambda op, x: op.Sign(x) * op.Sin(x))
+    fusion(lambda op, x: op.Sin(x)).replacement(lambda op, x: -op.Sin(-x))
+    model = parse(f"{X} {{ a = Neg(x) b = Relu(a) y = Sin(b) }}")
+    mismatch = verify(model, convert(model, simplify=True)).first_mismatch
+    assert mismatch.plugin == f"test_domains.py:{wrong.__code__.co_firstlineno}"
+
+
+def test_generated_instances_cover_convolutions_permutations_and_vendors_ops(command, tmp_path):
+    (tmp_path / "mine.py").write_text("""from onnx_plugin import fusion
+fusion(lambda op, x, w, *, strides, pads: op.Relu(op.Conv(x, w, strides=strides, pads=pads))).replacement(
+    lambda op, x, w, *, strides, pads: op.Relu(op.Conv(x, w, pads=pads)))
+fusion(lambda op, x, *, p, q: op.Transpose(op.Transpose(x, perm=p), perm=q)).replacement(
+    lambda op, x, *, p, q: op.Transpose(x, perm=[p[at] for at in q]))
+fusion(lambda op, x: -op.domain("com.microsoft").Gelu(x)).replacement(lambda op, x: -op.Gelu(x))
+fusion(lambda op, x: x)
+""")
+    _, report, _ = command("test", "mine.py", "--examples", 12)
+    assert [each["status"] for each in report["results"]] == ["failed", "passed", "passed", "failed"]

@@ -54,6 +54,16 @@ def fused(model, **options):
         (lambda op, x: op.Slice(x, [0], [1]), "y = Slice<starts = [0], ends = [1], axes = [0]>(x)", 9),
         (lambda op, x: op.MaxPool(x, kernel_shape=[2]), "y = MaxPool<kernel_shape = [2], pads = [0, 0]>(x)", 17),
         (lambda op, x: (r := op.Relu(x)) * r, "a = Relu(x) b = Relu(x) y = Mul(a, b)", 17),
+        (
+            lambda op, x, pads, fill: op.Pad(x, pads, fill),
+            "p = Constant<value_ints = [0, 0, 1, 0, 0, 0]>() y = Pad(x, p)",
+            17,
+        ),
+        (
+            lambda op, x: op.Mul(*op.Split(x, axis=2, outputs=2)),
+            "a, b = Split<axis = -1, split = [2, 2]>(x) y = Mul(a, b)",
+            11,
+        ),
         (lambda op, x, high=None: op.Clip(x, 0, high), "c = Constant<value_float = 0.0>() y = Clip(x, c)", 17),
     ],
 )
@@ -74,6 +84,20 @@ def test_spellings_that_mean_the_same_match(pattern, nodes, opset):
         (lambda op, x: op.Relu(x) + x, "r = Relu(x) y = Add(r, s)", "n1", "input B to be the input 'x' again", "'s'"),
         (lambda op, x: x * 0.5, "y = Mul(x, s)", "n0", "input B to be 0.5", "the input 's'"),
         (lambda op, x: x * 0.5, "c = Constant<value_float = 0.50001>() y = Mul(c, x)", "n1", "to be 0.5", "0.50001"),
+        (
+            lambda op, x: op.Min(x, 1),
+            "c = Constant<value_float = 0.9999999>() y = Min(x, c)",
+            "n1",
+            "to be 1",
+            "0.9999",
+        ),
+        (
+            lambda op, x: (r := op.RandomNormalLike(x)) - r,
+            "a = RandomNormalLike(x) b = RandomNormalLike(x) y = Sub(a, b)",
+            "n2",
+            "input B from RandomNormalLike",
+            "'n1'",
+        ),
         (lambda op, x: op.Clip(x, 0), "c = Constant<value_float = 0.0>() y = Clip(x, c, c)", "n1", "max to be no", "0"),
         (lambda op, x: op.Relu(-x), "a = Neg(x) b = Relu(a) y = Add(a, b)", "n0", "nothing else to read", "Add 'n2'"),
         (lambda op, x: op.Relu(-x), "y = Neg(x) b = Relu(y)", "n0", "nothing else to read 'y'", "a graph output"),
@@ -196,6 +220,20 @@ def test_after_a_decline_the_operands_are_tried_the_other_way_round():
     marking(lambda op, x, bias: x + bias, constant_last)
     assert fused(parse(f"{XY} <float c = {{4}}> {{ y = Add(c, x) }}")).matches == 1
     assert "declined: no bias" in fused(parse(f"{XY} {{ y = Add(s, x) }}")).nearest_miss.found
+
+
+def test_verification_reaches_a_bound_that_usual_values_do_not():
+    fusion(lambda op, x: op.Clip(x, 0, 6)).replacement(lambda op, x: op.Relu(x))
+    model = parse(f"{XY} <float low = {{0}}, float high = {{6}}> {{ y = Clip(x, low, high) }}")
+    assert verify(model, convert(model)).status == "failed"
+
+
+def test_a_node_that_went_into_a_recognized_op_is_said_to_have():
+    marking(lambda op, x: op.Erf(x))
+    nodes = "a = Mul(x, r) e = Erf(a) p = Add(e, one) m = Mul(x, p) y = Mul(m, half)"
+    model = parse(f"{XY} <float r = {{0.70710678}}, float one = {{1}}, float half = {{0.5}}> {{ {nodes} }}", 20)
+    assert "a recognized Gelu (--without Gelu" in fused(model).nearest_miss.found
+    assert fused(model, without="Gelu").matches == 1
 
 
 def test_a_kept_node_is_not_fused():

@@ -10,6 +10,7 @@ from tests.versions import NEWEST_OPSET
 
 NUMBERS = {"one": 1, "two": 2, "three": 3, "half": 0.5, "minus_half": -0.5, "eps": 0.01, "k": 0.044715}
 NUMBERS |= {"root2": 1.4142135381698608, "rhalf": 0.7071067690849304, "gain": 0.7978845608, "alpha": 1.702}
+NUMBERS |= {"exact": 0.7978845608028654}
 MEAN = "ReduceMean<axes = [-1]>"
 CENTRED = f"m = {MEAN}(x) c = Sub(x, m) p = Pow(c, two) v = {MEAN}(p) e = Add(v, eps) d = Sqrt(e)"
 TORCH_LAYER = f"{CENTRED} n = Div(c, d) s = Mul(n, g) y = Add(s, b)"
@@ -91,6 +92,7 @@ def test_our_own_expansion(node, folded, kind):
         spelt(TORCH_LAYER.replace("Add(v, eps)", "Add(v, b)")),
         spelt(TORCH_LAYER.replace("y = Add(s, b)", "y = Add(s, d)")),
         spelt(TORCH_LAYER, kind="double"),
+        spelt(f"c = Pow(x, three) q = Mul(k, c) s = Add(x, q) {TANH}".replace("gain", "exact"), kind="double"),
         spelt(TORCH_GELU.replace("root2", "two")),
         spelt(TORCH_GELU.replace("Mul(x, p)", "Mul(a, p)")),
     ],

@@ -163,6 +163,79 @@ def test_the_numbers_inside_an_ops_meaning_are_not_just_any(write):
     assert ops_after(model, plugin) == ["Relu", "Min", "Clip"]
 
 
+CAREFUL = """
+@register_fusion_pass(name="Careful", stage=STAGE)
+class Careful(PatternFusionPass):
+    @pattern
+    def written(self, inputs):
+        x = inputs[0]
+        return {0}
+
+    def meet_requirements(self, found):
+        constants = [each.get_attr("value").data for each in found.get_matched_nodes() if each.type == "Const"]
+        node = found.get_matched_nodes()[-1]
+        return {1}
+
+    def replacement(self, inputs):
+        x = inputs[0]
+        return Identity({0})
+"""
+TWICE = "a = Add(x, one) b = Add(x, {}) y = Mul(a, b)"
+
+
+@pytest.mark.parametrize(
+    ("written", "check", "fitting", "other"),
+    [
+        ("(t := x + 1.0) * t", "constants == [1]", TWICE.format("one"), TWICE.format("two")),
+        (
+            "Transpose(x, [0, 2, 1])",
+            "constants == [[0, 2, 1]]",
+            "y = Transpose<perm = [0, 2, 1]>(x)",
+            "y = Transpose(x)",
+        ),
+        ("Power(x, power=2.0)", "node.get_attr('power') == 2", "y = Pow(x, two)", "y = Pow(x, one)"),
+        (
+            "BatchMatMul(x, x, adj_x2=True)",
+            "node.get_attr('adj_x2') and not node.get_attr('adj_x1')",
+            "t = Transpose<perm = [0, 2, 1]>(x) y = MatMul(x, t)",
+            "t = Transpose(x) y = MatMul(x, t)",
+        ),
+        ("PRelu(x, inputs[1])", "True", "y = PRelu(x, two)", "y = PRelu(x, row)"),
+        (
+            "Select(inputs[1], x, x * x)",
+            "True",
+            *(f"c = Less({a}, two) s = Mul(x, x) y = Where(c, x, s)" for a in ("x", "row")),
+        ),
+    ],
+)
+def test_a_pass_sees_all_that_decides_what_the_nodes_compute(write, written, check, fitting, other):
+    plugin, weights = (
+        write(CAREFUL.format(written, check)),
+        "float one = {1}, float two = {2}, float[3] row = {1, 2, 3}",
+    )
+    for nodes in (fitting, other):
+        model = parse(f"(float[3, 3, 3] x) => (float[3, 3, 3] y) <{weights}> {{ {nodes} }}")
+        assert ("Identity" in ops_after(model, plugin)) == (nodes is fitting)
+
+
+def test_a_decompose_pass_for_cast_and_for_gemm_in_float16(write):
+    plugin = write("""
+        @register_decompose_pass(name="Both", stage=STAGE, op_types=["Cast", "GEMM"])
+        class Both(DecomposePass):
+            def replacement(self, node):
+                builder = GraphBuilder("both")
+                a, b, c, alpha, beta = builder.create_inputs(5)
+                if node.type == "Cast":
+                    return builder.build_and_reset([Identity(Cast(a, dst_type=node.get_attr("dst_type")))])
+                return builder.build_and_reset([MatMul(a, b) * alpha + c * beta])
+    """)
+    nodes = "h = Cast<to = 10>(x) g = Gemm<alpha = 2.0>(h, h, h) y = Gemm(g, h)"
+    model = parse(f"(float[3, 3] x) => (float16[3, 3] y) {{ {nodes} }}")
+    result = convert(model, plugins=plugin)
+    assert op_types(result.model) == ["Cast", "Identity", "MatMul", "Mul", "Mul", "Add", "Gemm"]
+    assert verify(model, result).status == "passed"
+
+
 def test_stages_run_in_order_and_a_decompose_pass_reads_its_node(write):
     plugin = write("""
         @register_decompose_pass(name="Mean", stage=PassStage.AFTER_INFER_SHAPE, op_types=["ReduceMean"])
