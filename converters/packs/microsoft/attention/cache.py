@@ -82,13 +82,14 @@ class Appended:
         return self._take(op, op.Gather(places, op.Min(indices(op, count), in_use), axis=2))
 
     def _places(self, op: Builder, rows: Value) -> Value:
-        """(B, 1, R): where the rows lie in a joined head."""
-        step = self.step
+        """(B, N, R): where the rows lie among all joined ones, not counting the pasts of earlier heads."""
+        step, before_past = self.step, self.step.brought + 1
         gained = op.Where(rows < step.filled, rows - (step.kept - 1), 0)
-        return op.Unsqueeze(op.Where(rows < step.kept, rows + (step.brought + 1), gained), axes=[1])
+        in_head = op.Unsqueeze(op.Where(rows < step.kept, rows + before_past, gained), axes=[1])
+        return self.heads * before_past + in_head
 
     def _take(self, op: Builder, places: Value) -> list[Value]:
-        return _flat_rows(op, self.joined, self.heads * (self.past_rows + (self.step.brought + 1)) + places)
+        return _flat_rows(op, self.joined, self.heads * self.past_rows + places)
 
 
 def resident_rows(op: Builder, tokens: Value, capacity: Size, window: int) -> Value:
