@@ -66,8 +66,9 @@ def minilm_nbits(bench: Bench) -> None:
         model, converted = outside_model("ONNX_PLUGIN_FULL_MODELS", f"minilm_{name}.onnx"), bench.folder / "m.onnx"
         bench.run(convert(model, converted, "--no-verify", "--simplify", "--opset", 21))
         turns = json.loads(bench.run(program("latency", "--quantized", _turns(bench), model, converted)))
-        ratio = statistics.median(ours[1] / fused[1] for fused, ours in turns)
-        bench.at_most(f"times the CPU time of {model.name}", ratio, 1.1)
+        default, exact = (statistics.median(turn[side][1] / turn[0][1] for turn in turns) for side in (1, 2))
+        bench.at_most(f"times the CPU time of {model.name}", default, 1.1)
+        print(f"         with activations in float32: {exact:.2f}")
 
 
 def _smollm(name: str) -> Path:

@@ -1,6 +1,7 @@
 """decoder_latency.py TURNS FUSED CONVERTED...: each model's nodes, and its CPU seconds in each turn.
 
 A turn times one new token after 128 and a prompt of 128, on one thread and with otherwise default settings.
+Where its weights happen to lie moves a model's time by some percent, so every few turns all are loaded anew.
 """
 
 import json
@@ -14,6 +15,7 @@ import onnx
 import onnxruntime
 
 TOKENS = 128
+TURNS_FOR_A_LOAD = 3
 RUNS_IN_A_TURN = {"token": 9, "prompt": 1}
 # Rounding the activations to 8 bits moves a decoder's logits by a tenth, and unrelated logits have no likeness.
 LEAST_LIKENESS = 0.98
@@ -46,5 +48,11 @@ def turn(session, kind):
     return statistics.median(taken[1:])
 
 
-found = {kind: [[turn(session, kind) for session in sessions] for _ in range(int(turns))] for kind in feeds}
+found = {kind: [] for kind in feeds}
+for number in range(int(turns)):
+    if number and number % TURNS_FOR_A_LOAD == 0:
+        for place in np.random.default_rng(number).permutation(len(paths)):
+            sessions[place] = onnxruntime.InferenceSession(paths[place], options)
+    for kind, rows in found.items():
+        rows.append([turn(session, kind) for session in sessions])
 print(json.dumps(found | {"nodes": [len(onnx.load(path, load_external_data=False).graph.node) for path in paths]}))

@@ -1,6 +1,7 @@
-"""latency.py [--quantized] TURNS FUSED CONVERTED [PLUGIN]: each one's wall and CPU seconds for 128 tokens, by turn.
+"""latency.py [--quantized] TURNS FUSED CONVERTED [PLUGIN]: each session's wall and CPU seconds for 128 tokens, by turn.
 
 With a plugin, CONVERTED runs in a `Session`. Everything has its default settings, but quantized models get one thread.
+For those, a third session runs CONVERTED without rounding its activations.
 """
 
 import json
@@ -28,6 +29,8 @@ feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids"
 expected, actual = (session.run(None, feeds)[0] for session in sessions)
 if is_quantized:  # onnxruntime then rounds the activations to 8 bits
     assert np.corrcoef(actual.ravel(), expected.ravel())[0, 1] > 0.995, "the models give other results"
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+    sessions.append(onnxruntime.InferenceSession(converted, options))
 else:
     np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-4 * np.abs(expected).max())
 
