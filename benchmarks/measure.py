@@ -80,10 +80,8 @@ class Bench:
 
     def _verdict(self, what: str, value: float, target: str, met: bool) -> None:
         self.missed |= not met
-        print(
-            f"  {'met' if met else 'MISSED':<7}{what}: {value:.{0 if isinstance(value, int) else 2}f} (target: {target})",
-            flush=True,
-        )
+        shown = value if isinstance(value, int) else f"{value:.2f}"
+        print(f"  {'met' if met else 'MISSED':<7}{what}: {shown} (target: {target})", flush=True)
 
     def _measure(self, command: Command) -> Usage:
         shutil.rmtree(self.out, ignore_errors=True)

@@ -71,8 +71,10 @@ class Functions:
 
 def _parameters(form: ShortForm) -> tuple[list[inspect.Parameter], list[inspect.Parameter]]:
     """Those that bind values, and those that bind attributes."""
-    values = [each for each in form.inputs if each.default is None or each.default is each.empty]
-    return values, [*(each for each in form.inputs if each not in values), *form.attributes.values()]
+    values, attributes = list[inspect.Parameter](), list[inspect.Parameter]()
+    for each in form.inputs:
+        (values if each.default is None or each.default is each.empty else attributes).append(each)
+    return values, [*attributes, *form.attributes.values()]
 
 
 def _traced(form: ShortForm, site: Site) -> Pattern:

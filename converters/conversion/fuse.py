@@ -11,7 +11,7 @@ from converters.graph import GraphIndex, Patch, RuleFailure
 from converters.model import Node, node_label
 from converters.model.weights import WeightsNotRead
 from converters.rules.fusion import FusionRule
-from onnx_plugin.builder.tracing import Input, Output
+from onnx_plugin.builder.tracing import Input, Output, PatternNode
 from onnx_plugin.patterns import Pattern
 
 Filter = Callable[[list[Node]], bool]
@@ -100,7 +100,8 @@ class _Fusing:
 
     def _enter(self, nodes: Iterable[Node]) -> None:
         for node in (nodes := list(nodes)):
-            self._by_op[node.domain, node.op_type][node] = None
+            domain, op_type, _ = node.op
+            self._by_op[domain and node.domain, op_type][node] = None
         if self._ranks is not None:
             self._ranks.add(nodes)
 
@@ -108,7 +109,7 @@ class _Fusing:
         self, rule: FusionRule, pattern: Pattern, land: Callable[[Patch], None], is_wanted: Filter | None
     ) -> Iterator[Patch]:
         graph, run, last = self._graph, self._run, pattern.ends[0][0]
-        for root in list(self._by_op[last.domain, last.op_type]):
+        for root in self._roots(last):
             if not (self._matcher.has_ops(last, root) and graph.holds(root)):
                 continue
             declines = 0
@@ -130,6 +131,15 @@ class _Fusing:
                     rule.nearest.progress = math.inf
                     yield patch
                     break
+
+    def _roots(self, last: PatternNode) -> list[Node]:
+        """The nodes at which a match may end, in order. An op before the end that is rarer narrows them down."""
+        roots = self._by_op[last.domain, last.op_type]
+        rarest = min((self._by_op[each.domain, each.op_type] for each in last.producers), key=len, default=roots)
+        if 2 * len(rarest) > len(roots):
+            return list(roots)
+        readers = {reader for node in rarest for name in node.outputs for reader in self._graph.consumers(name)}
+        return [root for root in roots if root in readers]
 
     def _is_final(self, rule: FusionRule, nodes: list[Node], failure: RuleFailure) -> bool:
         """After a decline, the pattern may still fit in another way."""

@@ -6,6 +6,7 @@ graph has been tidied and fused, since many of those nodes are gone by then. So 
 
 from converters.conversion.fuse import fuse
 from converters.conversion.legalize import Applied, Legalizer
+from converters.model import Node
 from converters.model.nodes import QUANTIZERS
 from converters.simplification.sharing import share
 from converters.simplification.tidy import Tidy, drop_dead
@@ -50,14 +51,17 @@ def simplify_and_cure(run: Legalizer) -> None:
 
 
 def share_steps(run: Legalizer) -> None:
-    own, _ = _converted_values(run)
+    own = {name for node in _converted_nodes(run) for name in node.outputs}
     run.log += [Applied(graph, patch) for graph in run.graph.walk() for patch in share(graph, own)]
+
+
+def _converted_nodes(run: Legalizer) -> list[Node]:
+    return [node for each in run.log if isinstance(each, Applied) for node in each.patch.removed if not node.opset]
 
 
 def _converted_values(run: Legalizer) -> tuple[set[str], set[str]]:
     """The model's own values that rules now compute, and those among them that have a tolerance of their own."""
-    nodes = [node for each in run.log if isinstance(each, Applied) for node in each.patch.removed if not node.opset]
-    lenient = set()
+    nodes, lenient = _converted_nodes(run), set()
     for key in {node.op for node in nodes}:
         hints = run.rules.catalog.hints(run.rules.op(key).origin_type)
         is_hinted = hints and (hints.quantizes or bound_hint(hints, "tolerance") or bound_hint(hints, "defined"))
