@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from converters.cli.job import Job, empty_report
+from converters.cli.options import refuse_overwriting
 from custom_op.errors import InputError, OnnxPluginError
 
 _WEAKEST_FIRST = ("failed", "unverified", "skipped", "passed")
@@ -23,6 +24,8 @@ def convert_folder(
     contents = read_folder(folder, out)
     if options["page"] is not None and len(contents.models) > 1:
         raise InputError(f"--report describes one model, and '{folder}' holds {len(contents.models)}")
+    files = [home / path for home in (folder, out) for path in (*contents.models, *contents.others)]
+    refuse_overwriting(options["page"], "--report", *files, models=[out / path for path in contents.models])
     shapes = _shapes_by_model(folder, contents.models, options["shapes"])
     reports: dict[str, dict[str, Any]] = {}
     try:

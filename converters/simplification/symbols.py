@@ -17,8 +17,14 @@ from onnx_plugin.declining import Decline
 from onnx_plugin.semantics.facts import Dim, Facts, Shape, facts_of
 from onnx_plugin.semantics.inference import infer_node
 
-_BROADCAST_FURTHER = ("Einsum", "PRelu")
-"""Where a free size is 1, onnxruntime broadcasts it, and onnx hands its symbol on."""
+_TRACED = frozenset(
+    """Abs Add And Attention Cast CastLike Clip Concat ConstantOfShape Cos CumSum DequantizeLinear Div Dropout
+    DynamicQuantizeLinear Equal Erf Exp Expand Flatten Gather Gelu Gemm Greater GreaterOrEqual Identity
+    LayerNormalization Less LessOrEqual Log MatMul MatMulInteger Max Min Mul Neg Not Or Pow QuantizeLinear Reciprocal
+    ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape RMSNormalization RotaryEmbedding Round Shape Sigmoid Sin Slice
+    Softmax Softplus Split Sqrt Squeeze Sub Sum Swish Tanh Transpose Unsqueeze Where""".split()  # noqa: SIM905
+)
+"""The ops of transformers. For some others, such as PRelu and DFT, onnx hands a symbol on to a size that may differ."""
 
 
 def size_symbols(graph: GraphIndex) -> dict[str, Hashable]:
@@ -45,7 +51,7 @@ class _Symbols:
         """The outputs on which inference has something to say."""
         graph = self._graph
         is_fixed = all(each.is_static and not each.items for each in map(graph.facts, node.outputs))
-        if is_fixed or not graph.is_onnx_op(node) or graph.bodies(node) or node.op[1] in _BROADCAST_FURTHER:
+        if is_fixed or not graph.is_onnx_op(node) or node.op[1] not in _TRACED:
             return []
         if (schema := find_schema(node.op_type, graph.opset_of(node))) is None:
             return []
@@ -61,6 +67,7 @@ class _Symbols:
         for name, result in zip(node.outputs, results, strict=False):
             facts = _renamed(result, back.get)
             shape = _reshaped(node, given, facts.shape) if node.op[1] == "Reshape" else facts.shape
+            shape = _joined(given, shape) if node.op[1] == "Concat" else shape
             if name:
                 traced.append((name, self._completed(name, shape, facts.items)))
         self._facts.update(traced)
@@ -93,6 +100,15 @@ def _renamed(facts: Facts, rename: Callable[[str], Dim]) -> Facts:
         return tuple([rename(size) if isinstance(size, str) else size for size in old])
 
     return facts_of(TensorType(facts.dtype, sizes(facts.shape)), facts.items and sizes(facts.items))
+
+
+def _joined(inputs: Sequence[Facts | None], shape: Shape | None) -> Shape | None:
+    """onnxruntime lets an empty operand have any sizes, so a symbol holds only if all operands have it."""
+    shapes = [each.shape or () for each in inputs if each is not None]
+    return shape and tuple(
+        size if isinstance(size, int) or all(each[at : at + 1] == (size,) for each in shapes) else None
+        for at, size in enumerate(shape)
+    )
 
 
 def _reshaped(node: Node, inputs: Sequence[Facts | None], shape: Shape | None) -> Shape | None:

@@ -10,7 +10,9 @@ from onnx.defs import OpSchema
 from onnx_plugin.semantics.facts import Facts, Shape
 
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
-OPS = frozenset({*_POOLS, "ConvTranspose", "Einsum", "PRelu", "Resize", "Slice", "Squeeze", "Upsample"})
+OPS = frozenset(
+    {*_POOLS, "Attention", "ConvTranspose", "DFT", "Einsum", "PRelu", "Resize", "Slice", "Squeeze", "Upsample"}
+)
 
 
 def agreed_shape(
@@ -19,12 +21,23 @@ def agreed_shape(
     inputs: Sequence[Facts | None],
     arrays: Sequence[NDArray[Any] | None],
     shape: Shape,
+    output: int,
 ) -> Shape | None:
     """`arrays` has the values of the short constant inputs."""
     name = schema.name
     given = inputs[0].shape if inputs and inputs[0] is not None else None
     if name in ("Einsum", "PRelu"):  # onnxruntime broadcasts a 1 further than onnx does
         return tuple(None if size == 1 else size for size in shape)
+    if name == "Attention":  # onnx reads a free size as 0, also where it adds the lengths of the past and the keys
+        if all(each is None or each.is_static for each in inputs):
+            return shape
+        length = {1: 2, 2: 2, 3: 3}.get(output)
+        return tuple(None if size == 0 or axis == length else size for axis, size in enumerate(shape))
+    if name == "DFT":  # onnx ignores a length that is not a constant
+        is_computed = any(
+            each is not None and array is None for each, array in zip(inputs[1:], arrays[1:], strict=True)
+        )
+        return (*[None] * (len(shape) - 1), *shape[-1:]) if is_computed else shape
     if name == "Squeeze":  # with empty axes it removes every 1, and onnx none
         return None if len(inputs) > 1 and inputs[1] is not None and inputs[1].shape == (0,) else shape
     if name == "Slice":  # going backwards, it takes the largest integer for an open end

@@ -52,11 +52,16 @@ def _infer(
     if isinstance(first, bytes) or not facts or facts[0] is None:
         return tuple(map(facts_of, types))
     attrs = {each.name: each for each in node.attribute}
-    if schema.name in ambiguous_sizes.OPS and first.shape is not None:
+    if schema.name in ambiguous_sizes.OPS:
         data = (each and each[1] for each in inputs)
         arrays = [numpy_helper.to_array(TensorProto.FromString(each)) if each else None for each in data]
-        if (shape := ambiguous_sizes.agreed_shape(schema, attrs, facts, arrays, first.shape)) != first.shape:
-            return tuple(facts_of(TensorType(facts_of(kind).dtype, shape)) for kind in types)
+        inferred = list(map(facts_of, types))
+        shapes = [
+            None if each.shape is None else ambiguous_sizes.agreed_shape(schema, attrs, facts, arrays, each.shape, at)
+            for at, each in enumerate(inferred)
+        ]
+        if shapes != [each.shape for each in inferred]:
+            return tuple(facts_of(TensorType(each.dtype, shape)) for each, shape in zip(inferred, shapes, strict=True))
     if schema.name in ("Slice", "Split") and (kept := sizes.untouched_sizes(schema.name, attrs, facts)):
         types = [TensorType(each.dtype, sizes.overlay(each.shape, kept)) for each in map(facts_of, types)]
         first = TensorType(first.dtype, sizes.overlay(first.shape, kept))

@@ -1,6 +1,8 @@
 """`convert FOLDER -o OUT`."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -17,6 +19,11 @@ def save(path, text=GELU, data=None):
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.linspace(-1, 1, 512, dtype=np.float32), "bias"))
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path, format="protobuf", save_as_external_data=bool(data), location=data, size_threshold=0)
+
+
+def link(path, target):
+    path.parent.mkdir(exist_ok=True)
+    path.symlink_to(target)
 
 
 def files(folder):
@@ -69,13 +76,48 @@ def test_one_model_that_fails_leaves_the_output_as_it_was(convert, folder, tmp_p
 
 
 def test_a_second_run_replaces_its_own_files_and_keeps_the_rest(convert, folder):
-    out = folder / "converted"
+    out = folder.parent / "converted"
     assert convert(folder, "-o", out, "--no-verify")[0] == 0
     first = files(out)
     (out / "notes.txt").write_text("mine")
     (out / "tokenizer.json").write_text("stale")
     assert convert(folder, "-o", out, "--no-verify")[0] == 0
     assert files(out) == first | {"notes.txt": b"mine"}
+
+
+def test_the_output_may_lie_in_the_input(convert, folder):
+    assert convert(folder, "-o", folder / "converted", "--no-verify")[0] == 0
+    assert (folder / "converted/parts/Encoder.ONNX").is_file()
+
+
+@pytest.mark.parametrize("fails", range(6))
+def test_a_move_that_fails_is_undone(convert, folder, tmp_path, monkeypatch, fails):
+    """Two old files leave, and then the new ones come. At no point does a model lie beside another's data."""
+    out, rename, calls = tmp_path / "out", Path.rename, []
+    save(out / "model.onnx", GELU.replace("2, 512", "3, 512"), data="model.onnx_data")
+    (out / "model.onnx_data").write_bytes(bytes(2048))
+    before = files(out), sorted(out.rglob("*"))
+
+    def failing(origin, place):
+        calls.append(origin)
+        if (out / "model.onnx").exists():
+            assert len({(out / name).read_bytes() == before[0][name] for name in before[0]}) == 1
+        if len(calls) == fails + 1:
+            raise PermissionError(13, "Permission denied")
+        return rename(origin, place)
+
+    monkeypatch.setattr(Path, "rename", failing)
+    status, report = convert(folder, "-o", out, "--no-verify")
+    assert (status, "Permission denied" in report["error"]) == (2, True)
+    assert (files(out), sorted(out.rglob("*"))) == before
+
+
+@pytest.mark.parametrize("page", ["in/tokenizer.json", "in/model.onnx_data", "out/tokenizer.json", "out/model.onnx"])
+def test_a_report_takes_the_place_of_no_file(convert, folder, tmp_path, page):
+    shutil.rmtree(folder / "parts")
+    before = files(tmp_path)
+    status, report = convert(folder, "-o", tmp_path / "out", "--report", tmp_path / page)
+    assert (status, "would overwrite" in report["error"], files(tmp_path)) == (2, True, before)
 
 
 def test_each_model_takes_the_shapes_of_its_own_inputs(convert, tmp_path):
@@ -113,6 +155,11 @@ def test_a_hub_cache_gives_real_files(convert, folder, tmp_path):
         (lambda folder: (folder / "link").symlink_to("../secret"), "out", "outside the folder"),
         (lambda folder: (folder / "link").symlink_to("gone"), "out", "broken link"),
         (lambda folder: (folder / "parts/link").symlink_to(".."), "out", "a folder that holds it"),
+        (lambda folder: None, "in/parts", "Encoder.ONNX' may be an original"),
+        (lambda folder: link(folder.parent / "out/parts", "../in/parts"), "out", "into the folder that is converted"),
+        (lambda folder: link(folder.parent / "out", "out"), "out", "is not a folder"),
+        (lambda folder: shutil.copy(folder / "model.onnx", folder / "twin.pb"), "out", "needs 'model.onnx_data'"),
+        (lambda folder: save(folder.parent / "out/other.onnx", data="model.onnx_data"), "out", "the weights of"),
         (lambda folder: (folder / "bad.onnx").write_text("<html>"), "out", "bad.onnx: cannot read"),
         (lambda folder: [path.unlink() for path in folder.rglob("*.[oO][nN][nN][xX]")], "out", "no .onnx file"),
     ],

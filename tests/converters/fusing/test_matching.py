@@ -56,7 +56,7 @@ def fused(model, **options):
         (lambda op, x: (r := op.Relu(x)) * r, "a = Relu(x) b = Relu(x) y = Mul(a, b)", 17),
         (
             lambda op, x, pads, fill: op.Pad(x, pads, fill),
-            "p = Constant<value_ints = [0, 0, 1, 0, 0, 0]>() y = Pad(x, p)",
+            "p = Constant<value = int64[6] {0, 0, 1, 0, 0, 0}>() y = Pad(x, p)",
             17,
         ),
         (
