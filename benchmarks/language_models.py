@@ -14,6 +14,7 @@ _TARGETS = {
     _NEWER_OPSET: {"token": 1.1, "prompt": 1.1, "nodes": 1500},
     _PLAIN: {"token": 1.7},
 }
+_TURNS_IN_A_PROCESS = 3
 _FOLDER = "ONNX_PLUGIN_LANGUAGE_MODELS"
 
 
@@ -89,7 +90,9 @@ def _against_fused(bench: Bench, model: Path) -> None:
     for path, flags in zip(converted, _FLAGS.values(), strict=True):
         bench.run(convert(model, path, "--no-verify", *flags))
     bench.at_most("times the files' size", max(map(_size, converted)) / _size(model), 1.25)
-    found = json.loads(bench.run(program("decoder_latency", _turns(bench), model, *converted)))
+    seeds = range(max(1, _turns(bench) // _TURNS_IN_A_PROCESS))
+    runs = [json.loads(bench.run(program("decoder_latency", s, _TURNS_IN_A_PROCESS, model, *converted))) for s in seeds]
+    found = runs[0] | {kind: [turn for run in runs for turn in run[kind]] for kind in ("token", "prompt")}
     token, prompt = (statistics.median(turn[0] for turn in found[kind]) * 1e3 for kind in ("token", "prompt"))
     print(f"  fused: {found['nodes'][0]} nodes, {token:.1f} ms CPU for a token, {prompt:.0f} ms for a prompt")
     for side, (label, targets) in enumerate(_TARGETS.items(), 1):

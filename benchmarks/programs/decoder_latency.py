@@ -1,7 +1,7 @@
-"""decoder_latency.py TURNS FUSED CONVERTED...: each model's nodes, and its CPU seconds in each turn.
+"""decoder_latency.py SEED TURNS FUSED CONVERTED...: each model's nodes, and its CPU seconds in each turn.
 
 A turn times one new token after 128 and a prompt of 128, on one thread and with otherwise default settings.
-Where its weights happen to lie moves a model's time by some percent, so every few turns all are loaded anew.
+Where its weights happen to lie moves a model's time by some percent, so SEED varies the order of loading.
 """
 
 import json
@@ -15,15 +15,15 @@ import onnx
 import onnxruntime
 
 TOKENS = 128
-TURNS_FOR_A_LOAD = 3
 RUNS_IN_A_TURN = {"token": 9, "prompt": 1}
 # Rounding the activations to 8 bits moves a decoder's logits by a tenth, and unrelated logits have no likeness.
 LEAST_LIKENESS = 0.98
 
-turns, *paths = sys.argv[1:]
+seed, turns, *paths = sys.argv[1:]
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = 1
-sessions = [onnxruntime.InferenceSession(path, options) for path in paths]
+order = np.random.default_rng(int(seed)).permutation(paths).tolist()
+sessions = list(map({path: onnxruntime.InferenceSession(path, options) for path in order}.get, paths))
 config = json.loads(Path(paths[0]).with_name("genai_config.json").read_text())["model"]["decoder"]
 
 ids = np.random.default_rng(0).integers(1000, 30_000, (1, TOKENS + 1))
@@ -48,11 +48,5 @@ def turn(session, kind):
     return statistics.median(taken[1:])
 
 
-found = {kind: [] for kind in feeds}
-for number in range(int(turns)):
-    if number and number % TURNS_FOR_A_LOAD == 0:
-        for place in np.random.default_rng(number).permutation(len(paths)):
-            sessions[place] = onnxruntime.InferenceSession(paths[place], options)
-    for kind, rows in found.items():
-        rows.append([turn(session, kind) for session in sessions])
+found = {kind: [[turn(session, kind) for session in sessions] for _ in range(int(turns))] for kind in feeds}
 print(json.dumps(found | {"nodes": [len(onnx.load(path, load_external_data=False).graph.node) for path in paths]}))

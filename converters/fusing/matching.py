@@ -132,8 +132,7 @@ class Matcher:
             return
         extra = len(form.inputs) - len(wanted.inputs)
         terms, given = [*wanted.inputs, *[None] * extra], [*form.inputs, *[None] * -extra]
-        # Structure first: a wrong number in the right place is then the nearest miss.
-        order = sorted(range(len(terms)), key=lambda at: type(terms[at]) is not Output)
+        order = [*wanted.input_order, *range(len(wanted.inputs), len(terms))]
         orders = [[(terms[at], given[at], at) for at in order]]
         if len(given) == 2 and node.op_type in _COMMUTATIVE and not node.op[0] and node.inputs[0] != node.inputs[-1]:
             orders.append([(terms[at], given[1 - at], 1 - at) for at in order])
@@ -209,7 +208,7 @@ class Matcher:
         return {**more, term: given} if more is not None and type(term) is Literal else more
 
     def _attributes(self, wanted: PatternNode, node: Node, form: Form, bound: Bound) -> Bound | None:
-        for name in (*wanted.attrs, *(name for name in form.attrs if name not in wanted.attrs)):
+        for name in {**wanted.attrs, **form.attrs}:
             term, default = wanted.attrs.get(name), form.defaults.get(name)
             value, more = form.attrs.get(name, default), cast(Bound | None, bound)
             if (name not in wanted.free or type(term) is Input) and not self._is_any_constant(term):

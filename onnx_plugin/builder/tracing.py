@@ -71,6 +71,11 @@ class PatternNode:
     """The attributes that the author gave it under that name."""
 
     @functools.cached_property
+    def input_order(self) -> list[int]:
+        """Structure is matched first, so that a wrong number in the right place is the nearest miss."""
+        return sorted(range(len(self.inputs)), key=lambda at: type(self.inputs[at]) is not Output)
+
+    @functools.cached_property
     def producers(self) -> list["PatternNode"]:
         return [term.node for term in self.inputs if isinstance(term, Output)]
 
