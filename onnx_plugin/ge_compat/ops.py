@@ -185,7 +185,9 @@ def _split(op: Builder, x: Value, split_dim: Any, y_num: int, num_split: int, si
 
 
 def _reshape(op: Builder, x: Value, shape: Any) -> Value:
-    """Graph Engine's versions differ on what a 0 means."""
+    """Graph Engine's versions differ on what a 0 means. A computed one counts as a size, and fits only an empty `x`."""
+    if isinstance(shape, Value) and not shape.is_constant:
+        return op.Reshape(x, shape.to(np.int64), allowzero=1)
     target = _static(shape, "shape")
     if 0 in target:
         raise Decline(f"the shape {target} holds a 0, which is ambiguous; give the size itself")
