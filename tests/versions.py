@@ -26,6 +26,10 @@ def has_onnxruntime(release):
     return _release(onnxruntime.__version__) >= _release(release)
 
 
+SHORTEST_MIRRORED_SIDE = 1 if has_onnxruntime("1.26") else 2
+"""Before that, GridSample reads past its input when it reflects a side of 1 with aligned corners."""
+
+
 def needs_onnxruntime(release, why):
     """A mark for a test whose oracle is a kernel that older releases lack, or in which they have a fault."""
     return pytest.mark.skipif(not has_onnxruntime(release), reason=f"{why} needs onnxruntime {release}")

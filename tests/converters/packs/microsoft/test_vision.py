@@ -4,18 +4,20 @@ import pytest
 from converters.testing import NodeCase, Weight, check_declines, check_plugin
 from tests.converters.packs.drawing import NEWEST, Strategies
 from tests.converters.packs.microsoft.fixed_cases import normal
+from tests.versions import SHORTEST_MIRRORED_SIDE
 
 nodes = Strategies()
 
 
 @nodes.add(dtypes=("float32",), opsets=(16, NEWEST))
 def grid_sample(d):
-    x = d.tensor(*d.shape(4))
     attrs = {
         "mode": d.one(None, "bilinear", "nearest", "bicubic"),
         "padding_mode": d.one(None, "zeros", "border", "reflection"),
         "align_corners": d.one(None, 0, 1),
     }
+    shortest = SHORTEST_MIRRORED_SIDE if attrs["padding_mode"] == "reflection" and attrs["align_corners"] else 1
+    x = d.tensor(*d.shape(2), *d.shape(2, min_size=shortest))
     return NodeCase("GridSample", [x, d.tensor(len(x), *d.shape(2), 2, low=-1.4, high=1.4)], attrs)
 
 

@@ -11,6 +11,7 @@ from tests.converters.packs.vendor_nodes import (
     rois,
     run,
 )
+from tests.versions import SHORTEST_MIRRORED_SIDE
 
 nodes = Strategies()
 
@@ -20,9 +21,10 @@ def node(op_type, *inputs, **attrs):
 
 
 def sampler(d, spatial, modes):
-    x = d.tensor(*d.shape(2, max_size=2), *d.shape(spatial, max_size=5))
-    grid = d.tensor(len(x), *d.shape(spatial), spatial, low=-2.5, high=2.5, specials=(0, 1, -1, 0.5))
     attrs = {"padding_mode": d.one(None, 0, 1, 2), "align_corners": d.one(None, 0, 1)}
+    shortest = SHORTEST_MIRRORED_SIDE if attrs["padding_mode"] == 2 and attrs["align_corners"] else 1
+    x = d.tensor(*d.shape(2, max_size=2), *d.shape(spatial, min_size=shortest, max_size=5))
+    grid = d.tensor(len(x), *d.shape(spatial), spatial, low=-2.5, high=2.5, specials=(0, 1, -1, 0.5))
     return node("grid_sampler", x, grid, interpolation_mode=d.one(*modes), **attrs)
 
 
