@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from onnx import IR_VERSION, ModelProto, TensorProto, TypeProto, helper
 
-from converters.model import Weights, all_names, copy_of
+from converters.model import Weights, all_names, copy_of, walk_nodes
 from converters.runtime.backend import ONNXRUNTIME, LoadError, Timeout
 from converters.runtime.child import Child
 from converters.runtime.escaping import escape_model, restore
@@ -52,7 +52,7 @@ class Runtime:
         self._host: Host | Child | None = Child(self.backend.name, self.backend.worker) if isolated else None
 
     def open(self, proto: ModelProto, weights: Weights) -> "Runnable":
-        is_affected = self.is_exact and may_saturate(proto.graph.node, self.backend)
+        is_affected = self.is_exact and may_saturate(walk_nodes(proto.graph), self.backend)
         if is_affected and unsign_weights((exact := copy_of(proto)).graph, self.backend):
             with suppress(LoadError):  # an int8 activation needs its int8 weight
                 return Runnable(self, exact, weights)

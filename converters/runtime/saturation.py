@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from converters.model import Node, all_names, plain_domain
+from converters.model import Node, all_names, plain_domain, subgraphs, walk_nodes
 from converters.runtime.backend import Backend
 
 
@@ -15,12 +15,19 @@ def may_saturate(nodes: Iterable[Node | NodeProto], backend: Backend) -> bool:
 
 def unsign_weights(graph: GraphProto, backend: Backend) -> bool:
     """Add 128 to the int8 weights of those products and to their zero points. False if there are none."""
-    signed = {each.name for each in graph.initializer if each.data_type == TensorProto.INT8}
-    signed |= {each.name for each in graph.input if each.type.tensor_type.elem_type == TensorProto.INT8}
-    stem, taken, steps = "unsigned", all_names(graph), {}
+    scopes = [graph, *(body for node in walk_nodes(graph) for body in subgraphs(node))]
+    stem, taken = "unsigned", all_names(graph)
     while any(name.startswith(stem) for name in taken):
         stem += "_"
-    for node in graph.node:
+    return sum(_unsign_own(scope, f"{stem}{at}", backend) for at, scope in enumerate(scopes)) > 0
+
+
+def _unsign_own(graph: GraphProto, stem: str, backend: Backend) -> bool:
+    """The weights of this graph, wherever they are read."""
+    signed = {each.name for each in graph.initializer if each.data_type == TensorProto.INT8}
+    signed |= {each.name for each in graph.input if each.type.tensor_type.elem_type == TensorProto.INT8}
+    steps = {}
+    for node in walk_nodes(graph) if signed else ():
         for places in backend.saturating.get((plain_domain(node.domain), node.op_type), ()):
             if node.input[places[0]] not in signed or node.input[0] in signed:
                 continue

@@ -33,9 +33,8 @@ from custom_op.errors import InputError, RunError
 from onnx_plugin.semantics.facts import as_dtype, onnx_dtype
 
 _SPREAD_MARGIN = 2
-_GROWTH = 50
+_GROWTHS = (50, 200)
 _MOST_SHAKEN = 3000
-_LOOK_BACK = 12
 
 
 def check_consumer(
@@ -87,9 +86,7 @@ class _Check:
                     continue
             output, difference = self._judge(self._nodes, feeds, expected)
             if difference.problem:
-                # The fault starts where the error first stands out from rounding, long before it is this large.
-                self._rtol = float(np.clip(difference.relative / _GROWTH, 3 * self._precision.node, self._rtol))
-                node = self._first_at_fault(feeds, is_refused=output is None)
+                node = self._first_at_fault(feeds, difference.relative, is_refused=output is None)
                 size = None if output is None else difference.relative
                 return replace(found, error=size, obstacle=None, fault=ConsumerFault(difference, trial, output, node))
             if self._random.issuperset(self._graph.outputs):
@@ -170,9 +167,20 @@ class _Check:
         self._runner.release()
         return found
 
-    def _first_at_fault(self, feeds: Values, is_refused: bool) -> Node | None:
-        """Halves the model: cut before that node it runs and matches, and cut after it it does not."""
-        good, bad = 0, len(self._nodes)
+    def _first_at_fault(self, feeds: Values, error: float, is_refused: bool) -> Node | None:
+        """The fault starts where the error first stands out from rounding, long before it is this large."""
+        first, tighter = (float(np.clip(error / each, 3 * self._precision.node, self._rtol)) for each in _GROWTHS)
+        self._rtol = first
+        bad = self._halve(len(self._nodes), feeds, is_refused)
+        # A small error may drop below the bound for some nodes, and the halving may have landed behind those.
+        self._rtol = tighter
+        if tighter < first and not is_refused and bad > 1 and self._is_wrong(bad - 1, feeds, is_refused):
+            bad = self._halve(bad - 1, feeds, is_refused)
+        return self._nodes[bad - 1] if bad else None
+
+    def _halve(self, bad: int, feeds: Values, is_refused: bool) -> int:
+        """A count of nodes that the runtime gets wrong, while it gets one fewer right."""
+        good = 0
         while bad - good > 1:
             middle = (good + bad) // 2
             # A cut shows values that the whole model hides, and a runtime may stumble over those. Another one serves.
@@ -180,11 +188,7 @@ class _Check:
             verdicts = ((count, self._is_wrong(count, feeds, is_refused)) for count in cuts)
             count, is_wrong = next((each for each in verdicts if each[1] is not None), (middle, False))
             good, bad = (good, count) if is_wrong else (count, bad)
-        # A small error may drop below the tolerance for a few nodes, and the halving may have landed there.
-        count = good
-        while not is_refused and (count := count - 1) > max(bad - _LOOK_BACK, 0):
-            bad = count if self._is_wrong(count, feeds, is_refused) else bad
-        return self._nodes[bad - 1] if bad else None
+        return bad
 
     def _is_wrong(self, count: int, feeds: Values, is_refused: bool) -> bool | None:
         """Of the model's first nodes, with all that later ones read as outputs. None if this cut does not tell."""

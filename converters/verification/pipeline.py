@@ -13,7 +13,7 @@ from converters.catalog import Catalog, Location, Plugins, as_list
 from converters.conversion.interface import with_int64_ports
 from converters.conversion.result import Result, current_model, outcome_of
 from converters.graph import Patch
-from converters.model import Model, Progress, Weights, byte_size, read_model, walk_tensors
+from converters.model import Model, Progress, Weights, byte_size, read_model, walk_nodes, walk_tensors
 from converters.runtime.backend import OutOfMemory, Timeout, UnknownOpset
 from converters.runtime.runnable import Runtime
 from converters.runtime.saturation import may_saturate
@@ -129,9 +129,10 @@ def judge_models(
     regions = Regions(old, new, patches, {name for trial in given for name in trial.feeds})
     weights = sum(byte_size(tensor) or 0 for tensor in walk_tensors(old.proto))
     runtime.most_bytes = _MOST_BYTES + _BYTES_PER_WEIGHT * weights
-    # Where floats stand in for all the integer products, a saturating kernel would make the original look different.
-    before, after = (may_saturate(graph.nodes, runtime.backend) for graph in (regions.before, regions.after))
-    runtime.is_exact = before and not after
+    # Where floats stand in for an integer product, a saturating kernel would make the original look different.
+    saturates = partial(may_saturate, backend=runtime.backend)
+    is_gone = saturates(walk_nodes(old.proto.graph)) and not saturates(walk_nodes(new.proto.graph))
+    runtime.is_exact = is_gone or any(saturates(patch.removed) and not saturates(patch.added) for patch in patches)
     runner = Runner(regions, runtime, catalog)
     original, checker = Original(runner, partial(report, "Verifying nodes")), RegionChecker(runner, limits)
     generator, seen = Generator(regions.before, catalog, shapes, original.peek, notes), Observations(regions, limits)

@@ -105,6 +105,29 @@ def test_the_exact_oracle_does_not_saturate(zero_point):
     np.testing.assert_array_equal(y, (a.astype(int) - 3 * bool(zero_point)) @ (b.astype(int) + 2 * bool(zero_point)))
 
 
+@pytest.mark.parametrize(("outer", "inner"), [("<int8[2, 1] b = {127, 127}>", ""), ("", "<int8[2, 1] b = {127, 127}>")])
+def test_nor_does_it_in_a_subgraph(outer, inner):
+    branch = f"g () => (int32[1, 1] p) {inner} {{ p = MatMulInteger(a, b) }}"
+    model = parse(
+        f"""(bool c, uint8[1, 2] a) => (int32[1, 1] y) {outer} {{
+            y = If<then_branch = {branch}, else_branch = {branch}>(c) }}"""
+    )
+    with Runtime() as runtime:
+        runtime.is_exact = True
+        [y] = runtime.open(model, Weights()).run(None, {"c": np.array(True), "a": np.uint8([[255, 255]])})
+    assert y.item() == 2 * 255 * 127
+
+
+def test_a_product_in_floats_verifies_beside_one_that_stays_in_bytes():
+    model = parse(
+        """(uint8[1, 2] a) => (uint8[1, 1] y, int32[1, 1] z)
+        <int8[2, 1] b = {127, 127}, float one = {1}, float step = {256}, uint8 za = {0}, int8 zb = {0}> {
+            y = QLinearMatMul(a, one, za, b, one, zb, step, za)  z = MatMulInteger(a, b) }"""
+    )
+    inputs = [{"a": np.uint8([[255, 255]])}, {"a": np.uint8([[200, 9]])}]
+    assert verify(model, convert(model, without=["QLinearMatMul"]), inputs=inputs).status == "passed"
+
+
 def test_the_probe_finds_a_runtimes_faults_and_its_target_avoids_them(command, monkeypatch):
     ops = ("Add", "DepthToSpace", "PRelu", "Softsign", "Neg")
     cases = [case for case in measuring.node_cases() if case.op_type in ops]

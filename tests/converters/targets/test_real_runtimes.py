@@ -1,5 +1,6 @@
 """The four measured targets on their own runtimes, and the simplifier on a real model."""
 
+import functools
 import json
 import tomllib
 from collections import Counter
@@ -33,11 +34,20 @@ def find(full_models, cases, corpus):
     )
 
 
+@functools.cache
+def avoided(runtime):
+    """On x86 without VNNI, OpenVINO's products of bytes saturate. The manual says to do without them there."""
+    product = parse("(uint8[1, 2] a) => (int32[1, 1] y) <int8[2, 1] b = {127, 127}> { y = MatMulInteger(a, b) }")
+    saturates = run(product, {"a": np.uint8([[255, 255]])})[0].item() != 2 * 255 * 127
+    return ["QLinearConv", "QLinearMatMul"] if saturates and runtime == "openvino" else []
+
+
 @pytest.mark.parametrize("runtime", RUNTIMES)
 @pytest.mark.parametrize("name", TWELVE)
 def test_the_twelve_models_run_and_match(find, command, name, runtime):
     arrays = find(name).with_suffix(".npz")
     inputs = ["--inputs", arrays] * (arrays.parent.name == "consumers")
+    inputs += [f"--without={each}" for each in avoided(runtime)]
     status, report, err = command("convert", find(name), "-o", "out.onnx", "--target", runtime, *inputs)
     assert (status, report["verification"]["status"]) == (0, "passed"), err
     assert report["verification"]["consumer"]["status"] == "passed", err
@@ -52,7 +62,7 @@ def test_the_corpus_runs_and_matches_or_is_refused(corpus, runtime):
         except ConversionError:  # for no target at all
             continue
         try:
-            outcomes[verify(path, convert(path, target=runtime)).consumer.status] += 1
+            outcomes[verify(path, convert(path, target=runtime, without=avoided(runtime))).consumer.status] += 1
         except ConversionError:
             outcomes["refused"] += 1
     print(runtime, outcomes)
@@ -88,9 +98,8 @@ def measured_only(runtime, path):
     ("runtime", "name", "sign"),
     [
         pytest.param("mnn", "minilm_transformers_opt", "beyond the tolerance", id="mnn takes Erf for its own Gelu"),
-        pytest.param("mnn", "gathernd_e2e__nbits", "beyond the tolerance", id="mnn misreads uint4"),
         pytest.param("mnn", "causal_conv_with_state_past_bias", "its shape is", id="mnn adds an axis to a Conv"),
-        pytest.param("tract", "matmulnbits_add", "Uint4", id="tract lacks uint4"),
+        pytest.param("tract", "matmulnbits_add", "Int4", id="tract lacks int4"),
         pytest.param("tract", "minilm_opt_dynamic_int8", "refuses", id="tract clashes with named sizes"),
         pytest.param("opencv", "tiny-random-gpt2-fp32-cuda_past", "crashed", id="opencv crashes on a tanh Gelu"),
         pytest.param("opencv", "tiny-qwen35-cuda_decoder", "refuses", id="opencv lacks a float16 norm"),
@@ -113,6 +122,12 @@ def test_mnn_still_scatters_into_stale_memory(cases):
     model, feeds = convert(cases / "consumers/detector.onnx").model, dict(np.load(cases / "consumers/detector.npz"))
     assert "ConstantOfShape" in op_types(model)
     assert not is_right("mnn", model, feeds)
+
+
+def test_mnn_still_misreads_uint4():
+    model = parse("(float[4] x) => (float[4] y) { w = Cast<to = 1>(codes) y = Mul(x, w) }", 21)
+    model.graph.initializer.add(name="codes", data_type=onnx.TensorProto.UINT4, dims=[4], raw_data=b"\x91\x4f")
+    assert not is_right("mnn", model, random_feeds(model))
 
 
 def test_tract_follows_a_shape_into_constant_of_shape():
