@@ -47,6 +47,17 @@ def test_a_fault_fails_the_job_and_names_the_node_and_the_way_around(convert_on,
     assert (status, report["verification"]["consumer"]["status"]) == (0, "passed")
 
 
+def test_a_small_fault_is_traced_to_where_it_starts(target):
+    """The offset hides the error of 0.26 for four nodes. Once most of it is taken off, the error shows again."""
+    model = parse(
+        """(float[2] x) => (float[2] y) <float offset = {15000}, float most = {14800}> {
+            a = Softsign(x) b = Add(a, offset) c = Relu(b) d = Abs(c) e = Relu(d) f = Sub(e, most) y = Abs(f) }"""
+    )
+    result = convert(model, target=target('runtime = "wrong"'))
+    assert len(result.model.graph.node) == 7
+    assert verify(model, result, inputs=[{"x": np.float32([1, -1])}]).first_mismatch.node == "n0"
+
+
 @pytest.mark.parametrize(
     ("runtime", "flags", "reason"),
     [("absent", [], "absent is not installed"), ("slow", ["--timeout", 2], "a run took longer than 2 s")],

@@ -113,11 +113,6 @@ def test_a_known_fault_is_still_there(find, runtime, name, sign):
     assert found.consumer.status == "failed" and sign in found.first_mismatch.problem
 
 
-def test_a_small_fault_is_traced_to_where_it_starts(find):
-    """MNN's Gelu is off in the first layer, but that passes the end-to-end tolerance only in the second."""
-    assert measured_only("mnn", find("minilm_transformers_opt")).first_mismatch.node == "Gelu_AddBias_0"
-
-
 def test_mnn_still_scatters_into_stale_memory(cases):
     model, feeds = convert(cases / "consumers/detector.onnx").model, dict(np.load(cases / "consumers/detector.npz"))
     assert "ConstantOfShape" in op_types(model)
