@@ -39,6 +39,10 @@ class Pattern:
         return {term for node in self.nodes for term in (*node.inputs, *node.attrs.values()) if term is not None}
 
     @functools.cached_property
+    def input_count(self) -> int:
+        return 1 + max((term.position for term in self.terms if isinstance(term, Input)), default=-1)
+
+    @functools.cached_property
     def ends(self) -> list[tuple[PatternNode, list[Way]]]:
         """The nodes that no other reads, each with the ways to it from what the earlier ones have bound."""
         read = {term.node for term in self.terms if isinstance(term, Output)}

@@ -44,8 +44,7 @@ class FusionRule:
         """Raises a RuleFailure, which blocks unless the replacement declined."""
         graph, nodes = matcher.graph, matched_nodes(bound)
         outputs = [bound[term] for term in pattern.outputs]
-        count = 1 + max((term.position for term in pattern.terms if type(term) is Input), default=-1)
-        inputs = [_named(bound.get(Input(at)), graph, outputs[0]) for at in range(count)]
+        inputs = [_named(bound.get(Input(at)), graph, outputs[0]) for at in range(pattern.input_count)]
         site = self._builder.site(nodes, graph, opset, inputs, outputs)
         keywords = {term.name: value for term, value in bound.items() if type(term) is Keyword}
         try:

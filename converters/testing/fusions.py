@@ -66,8 +66,7 @@ class _Instances:
         if isinstance(form := pattern.source, ShortForm):
             signature = signatures.of_functions([form], Code([form.site]))
         else:
-            count = 1 + max((term.position for term in pattern.terms if isinstance(term, Input)), default=-1)
-            signature = Signature([Slot(f"input {at}") for at in range(count)], ())
+            signature = Signature([Slot(f"input {at}") for at in range(pattern.input_count)], ())
         bound = {term.name for term in pattern.terms if isinstance(term, Keyword)}
         options = [
             signatures.of_keyword(each, _attribute(pattern, each.name))
