@@ -1,6 +1,7 @@
 """Look-ups in a block-quantized table. Only the rows that are asked for are unpacked and scaled."""
 
 import math
+from collections.abc import Callable
 
 import ml_dtypes
 import numpy as np
@@ -77,21 +78,37 @@ def gather_block_quantized(
         # The scales of a float table may be shared along any other axis.
         scale_rows = op.Min(scale_rows, scales.dim(gather_axis) - 1)
 
-    def spread(per_block: Value) -> Value:
-        if gather_axis == quantize_axis:
-            return per_block
+    factors = widen(op.Gather(scales, scale_rows, axis=gather_axis))
+    offsets = None if zero_points is None else _gather_codes(op, zero_points, scale_rows, gather_axis, bits)
+    if offsets is None and is_bytes:
+        values = values - 2 ** (bits - 1)
+    if gather_axis == quantize_axis:
+        values = _dequantize(values, factors, offsets, lambda per_block: per_block)
+    else:
         axis = quantize_axis if quantize_axis < gather_axis else quantize_axis - rank
         length = data.dim(quantize_axis) * (8 // bits if is_bytes else 1)
-        return op.Gather(per_block, block_indices(op, length, block_size), axis=axis)
-
-    if zero_points is not None:
-        values = values - spread(_gather_codes(op, zero_points, scale_rows, gather_axis, bits))
-    elif is_bytes:
-        values = values - 2 ** (bits - 1)
-    values = values * spread(widen(op.Gather(scales, scale_rows, axis=gather_axis)))
+        values = _dequantize_along(op, values, factors, offsets, axis, length, block_size)
     if later := rank - 1 - gather_axis:
         valid = op.Unsqueeze(valid, axes=list(range(-later, 0)))
     return op.Where(valid, values, 0).to(scales.dtype)
+
+
+def _dequantize_along(
+    op: Builder, codes: Value, scales: Value, offsets: Value | None, axis: int, length: int | Value, block_size: int
+) -> Value:
+    """Whole blocks at the end broadcast, which is several times faster than a look-up for each element."""
+    if axis == -1 and isinstance(length, int) and length and length % block_size == 0:
+        count = length // block_size
+        blocks = reshape_tail(op, codes, 1, [count, block_size])
+        blocks = _dequantize(blocks, scales, offsets, lambda each: op.Unsqueeze(keep_first(op, each, count), axes=[-1]))
+        return reshape_tail(op, blocks, 2, [length])
+    groups = block_indices(op, length, block_size)
+    return _dequantize(codes, scales, offsets, lambda each: op.Gather(each, groups, axis=axis))
+
+
+def _dequantize(codes: Value, scales: Value, offsets: Value | None, spread: Callable[[Value], Value]) -> Value:
+    """`spread` lines a number for each block up with the codes."""
+    return (codes if offsets is None else codes - spread(offsets)) * spread(scales)
 
 
 def _readable(op: Builder, table: Value) -> Value:
