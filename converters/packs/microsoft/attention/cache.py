@@ -10,6 +10,8 @@ from converters.packs.microsoft.attention.step import Step
 from converters.packs.steps import widen
 from onnx_plugin import Builder, Decline, Value
 
+_MORE_THAN_ANY_PAST = 2**30
+
 
 def has_presents(op: Builder) -> bool:
     """Whether the node names both present outputs. Without them, the CPU kernels misread a past."""
@@ -70,26 +72,26 @@ class Appended:
             blank = op.Expand(op.constant(0, new.dtype), [batch, new.dim(1), 1, new.dim(3)])
             joined.append(op.Concat(blank, new, *([] if past is None else [past]), axis=2))
         heads = _head_numbers(op, op.Unsqueeze(indices(op, batch), axes=[1]), news[0].dim(1))
-        return cls(joined, step, heads, 0 if pasts[0] is None else pasts[0].dim(2))
+        return cls(joined, step, heads, 0 if pasts[0] is None else op.Shape(pasts[0], start=2, end=3))
 
     def at(self, op: Builder, rows: Value) -> list[Value]:
         """`rows` is (R) or (B, R)."""
-        return self._take(op, self._places(op, rows))
+        return _flat_rows(op, self.joined, self._places(op, rows))
 
-    def first(self, op: Builder, count: Size, in_use: Size) -> list[Value]:
-        """The rows from `in_use` on are blank. A look-up lengthens the places, since tract takes only fixed pads."""
-        places = self._places(op, indices(op, in_use + 1))
-        return self._take(op, op.Gather(places, op.Min(indices(op, count), in_use), axis=2))
+    def presents(self, op: Builder, rows: Value, total: Value) -> list[Value]:
+        """The first `rows`, and then blank ones up to `total` or the length of the past, whichever is greater."""
+        heads, in_use = op.dims(self.heads, 0, 2), op.dims(rows)
+        # Each layer has these nodes for itself, so two of them make the whole shape [B, N, spare rows].
+        spare = self.past_rows - op.constant([_MORE_THAN_ANY_PAST, _MORE_THAN_ANY_PAST, in_use])
+        blanks = op.ConstantOfShape(op.Max(spare, op.constant([heads, total - in_use])), value=np.int64(0))
+        return _flat_rows(op, self.joined, op.Concat(self._places(op, rows), blanks, axis=2))
 
     def _places(self, op: Builder, rows: Value) -> Value:
-        """(B, N, R): where the rows lie among all joined ones, not counting the pasts of earlier heads."""
+        """(B, N, R): where the rows lie among all joined ones."""
         step, before_past = self.step, self.step.brought + 1
         gained = op.Where(rows < step.filled, rows - (step.kept - 1), 0)
         in_head = op.Unsqueeze(op.Where(rows < step.kept, rows + before_past, gained), axes=[1])
-        return self.heads * before_past + in_head
-
-    def _take(self, op: Builder, places: Value) -> list[Value]:
-        return _flat_rows(op, self.joined, self.heads * self.past_rows + places)
+        return self.heads * self.past_rows + (self.heads * before_past + in_head)
 
 
 def resident_rows(op: Builder, tokens: Value, capacity: Size, window: int) -> Value:

@@ -114,7 +114,7 @@ def group_query_attention(
         first = step.length - resident_rows(op, length, past_key.dim(2), local_window_size)
         presents, in_use = caches.at(op, first + indices(op, past_key.dim(2))), caches.at(op, rows)
     else:
-        presents = caches.first(op, total if past_key is None else op.Max(total, past_key.dim(2)), keys)
+        presents = caches.presents(op, rows, total)
         in_use = first_rows(op, presents, keys)
 
     k, v = (form.load(op, cache) for form, cache in zip(formats, in_use, strict=True))
@@ -163,8 +163,11 @@ class _Scoring:
     def attend(
         self, op: Builder, q: Value, k: Value, v: Value, visible: Value, bias: Value | None, may_see_nothing: bool
     ) -> tuple[Value, Value | None]:
-        if op.opset >= NATIVE_OPSET and bias is None and self.sink is None and not self.qk_output and self.scale >= 0:
-            return op.Attention(q, k, v, visible, scale=self.scale or None, softcap=self.softcap or None), None
+        # With a softcap, the standard op of onnxruntime up to 1.26 caps the mask too, and so sees hidden keys.
+        if op.opset >= NATIVE_OPSET and self.is_plain and bias is None and self.scale >= 0:
+            # Floats spare each layer a conversion, but a row of -inf alone gives NaN in those releases.
+            mask = visible if may_see_nothing else op.Where(visible, np.float32(0), -np.inf)
+            return op.Attention(q, k, v, mask, scale=self.scale or None), None
         scores = self.groups.scores(op, q, k, self.scale)
         if self.softcap:
             scores = op.Tanh(scores / self.softcap) * self.softcap

@@ -23,7 +23,7 @@ from tests.converters.packs.microsoft.attention.drawing import (
 )
 from tests.converters.packs.microsoft.releases import IS_CURRENT, current_row, needs_current
 from tests.converters.packs.vendor_nodes import normal
-from tests.models import run
+from tests.models import op_types, run
 
 KINDS = ["no past", "prompt", "token", "chunk", "padded chunk", "no new keys", "window cache", "padded window cache"]
 FIRST_KINDS = KINDS[:4]  # Those that onnxruntime 1.23 has.
@@ -121,8 +121,8 @@ def lacks_presents(case):
 @given(data=st.data(), dynamic=st.booleans())
 def test_group_query_attention(data, kind, opset, dynamic):
     case = data.draw(grouped_attentions([kind]))
-    # The standard Attention of older releases pairs grouped heads wrongly, and caps the mask with the scores.
-    if not IS_CURRENT and (case.attrs["softcap"] or 1 < case.attrs["kv_num_heads"] < case.attrs["num_heads"]):
+    # The standard Attention of older releases pairs grouped heads wrongly.
+    if not IS_CURRENT and 1 < case.attrs["kv_num_heads"] < case.attrs["num_heads"]:
         opset = min(opset, 22)
     if dynamic and lacks_presents(case):
         check_declines(case, match="unless K is empty", dynamic=True)
@@ -200,7 +200,17 @@ def test_a_past_without_presents_is_declined_if_there_may_be_new_keys():
 
 
 def test_the_standard_op_is_used_where_it_exists():
-    assert "Attention" in {node.op_type for node in convert(small().model(23)).model.graph.node}
+    assert "Attention" in op_types(convert(small().model(23)).model)
+
+
+def test_a_softcap_is_spelt_out_since_older_runtimes_cap_the_mask_too():
+    assert "Attention" not in op_types(convert(small(softcap=2.0).model(23)).model)
+    check_plugin(small(softcap=2.0), opset=23)
+
+
+def test_padding_whose_window_holds_no_key_gives_no_nan_in_any_release():
+    case = small(lengths=(4, 1), local_window_size=2)
+    assert np.isfinite(run(convert(case.model(23)).model, case.feeds)[0]).all()
 
 
 @pytest.mark.parametrize(
