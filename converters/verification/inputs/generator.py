@@ -16,6 +16,7 @@ from converters.runtime.feeds import declared_dtype, declared_shape, required_in
 from converters.verification.inputs.draft import CannotGenerate, Draft, Peek
 from converters.verification.inputs.feeds import TracedFeed
 from converters.verification.inputs.guesses import (
+    APART,
     FALLBACKS,
     FIRST,
     LONG_SEQUENCE,
@@ -71,7 +72,10 @@ class Generator:
     def first_trials(self) -> list[Trial]:
         self._ports = {value.name: _port(value) for value in required_inputs(self._graph.proto)}
         self._readers = list(self._find_readers(self._graph))
-        trials = self._make(zip(FIRST, itertools.count())) or self.next_trials((), 0, False)
+        plans = list(zip(FIRST, itertools.count()))
+        if self._sizes(APART).shapes() != self._sizes(replace(APART, apart=False)).shapes():
+            plans.append((APART, 0))
+        trials = self._make(plans) or self.next_trials((), 0, False)
         if not trials and self._too_large:
             raise self._too_large
         return trials
@@ -125,8 +129,11 @@ class Generator:
             return STANDARD_HINTS.get(node.op_type)
         return bound_hint(self._catalog.hints(origin_type(node.proto, self._graph.versions)), "inputs")
 
+    def _sizes(self, guess: Guess) -> Sizes:
+        return Sizes(list(self._ports.values()), guess, self._shapes, self._images)
+
     def _trial(self, guess: Guess, number: int, seed: int, style: Style | None = None) -> Trial:
-        sizes = Sizes(list(self._ports.values()), guess, self._shapes, self._images)
+        sizes = self._sizes(guess)
         draft = Draft(self._ports, sizes, guess, number, seed, self._peek)
         draft.style = style or draft.style
         for _ in range(_MAX_ROUNDS):

@@ -14,6 +14,7 @@ class Guess:
     image: int = 32
     decodes: bool = False  # one new token, if the model has a cache
     alike: bool = False  # nothing is told apart by its name: the model may need more sizes equal than it declares
+    apart: bool = False  # sizes of one kind differ too, such as an image's height and width
     integers: tuple[int, int] = (0, 3)
     padded: bool = True
     rank: int = 3  # of an input that declares none
@@ -40,6 +41,9 @@ FIRST = (
     Guess(batch=1, sequence=9, past=3, width=12),
     Guess(batch=4, sequence=3, past=2, width=6),
 )
+# One more, for a model with several free sizes of one kind. Steps of 5 never lead from one of these sizes to another.
+APART = Guess(batch=2, sequence=3, past=4, width=6, apart=True)
+STEP_APART = 5
 FALLBACKS = (
     Guess(batch=2, sequence=3, past=0, width=4, integers=(0, 1), rank=2),
     _all(2, 4, (0, 1)),

@@ -3,12 +3,12 @@
 import ast
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from converters.verification.inputs.guesses import Guess
+from converters.verification.inputs.guesses import STEP_APART, Guess
 from onnx_plugin.semantics.sizes import NO_NAME
 
 Dim = int | str | None
@@ -16,6 +16,7 @@ Key = str | tuple[str, int]  # a symbol, or the input and axis of a size without
 
 _ENCODER = "(?<![a-z])enc"  # not as in "sequence"
 _CACHE_ROOM = 8
+_MOST_APART = 4  # sizes of one kind that differ, so that a model with hundreds of names stays small
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -48,6 +49,7 @@ class Sizes:
         self._elsewhere = {dim for name, dims in self._dims.items() if "past" not in name.lower() for dim in dims}
         self._asked: dict[Key, int] = {}
         self._taken: set[Key] = set()
+        self._of_kind: dict[int, dict[Hashable, int]] = {}
         self._past = next((key for key, place in self._free() if self._is_past(key, *place)), None)
         for name, dims in self._dims.items():
             # Exporters often give a decoder's mask the new tokens' length, though it spans the cache too.
@@ -126,6 +128,16 @@ class Sizes:
             return guess.width
         if "max" in words:
             return guess.past + guess.sequence + _CACHE_ROOM
+        size = self._by_kind(words, rank, axis)
+        if not guess.apart:
+            return size
+        others = self._of_kind.setdefault(size, {})
+        steps = others.setdefault(words or (rank, axis), len(others)) % _MOST_APART
+        # A network that halves an image several times needs a multiple of its usual size.
+        return size + steps * (size if size == guess.image else STEP_APART)
+
+    def _by_kind(self, words: str, rank: int, axis: int) -> int:
+        guess = self._guess
         if "batch" in words or (axis == 0 and rank > 1 and "seq" not in words):
             return guess.batch
         if self._images and rank >= 4 and axis >= 1 and not re.search("seq|len|chan", words):

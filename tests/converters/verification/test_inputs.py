@@ -142,6 +142,29 @@ def test_a_fixed_shape_carries_over_to_axes_of_the_same_name():
         run(encoder(), feeds)
 
 
+@pytest.mark.parametrize("dims", ["n, c, rows, columns", "?, ?, ?, ?"])
+def test_two_free_sizes_that_a_plugin_confuses_are_told_apart(check, dims):
+    @reference(source="RowMean", domain="acme")
+    def right(x):
+        return x.mean(axis=3, keepdims=True)
+
+    @decomposition(source="RowMean", domain="acme")
+    def wrong(op, x):
+        return op.ReduceSum(x, axes=[3]) / x.dim(2).to(np.float32)
+
+    assert check(parse(f"(float[{dims}] x) => (float[?, ?, ?, 1] y) {{ y = acme.RowMean(x) }}")).status == "failed"
+
+
+def test_an_image_is_not_always_square():
+    model = parse("(float[n, 1, h, w] x) => (float[n, 1, h, w] y) { y = Conv(x, k) }")
+    assert (2, 1, 32, 64) in [feeds["x"].shape for feeds in generated(with_weights(model, k=np.ones((1,) * 4, "f")))]
+
+
+def test_sizes_that_must_be_equal_under_two_names_still_verify(check):
+    found = check(parse(f"(float[2, 2, a] x, float[2, 2, b] z) => (float[2, 2, a] y) {{ t = Add(x, z)  {GELU} }}"))
+    assert (found.status, len(found.trials)) == ("passed", 4)
+
+
 def test_inputs_that_cannot_be_guessed_leave_a_way_out(check):
     model = with_weights(parse(f"(float[n] x) => (float[7, 11] y) {{ t = Reshape(x, s)  {GELU} }}"), s=[7, 11])
     found = check(model)
