@@ -114,12 +114,29 @@ def test_a_packages_own_file_runs_and_goes_by_the_packages_name(tmp_path):
     assert (op_types(result.model), result.report.plugins["acme::1::Op"].plugin) == (["Tanh"], "my_pack/__init__.py:2")
 
 
+def install(name, site, monkeypatch):
+    (info := site / f"{name}-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text(f"[onnx_plugin.plugins]\nmine = {name}\n")
+    monkeypatch.syspath_prepend(site)
+
+
+def test_an_installed_packs_fusions_run_only_when_it_is_named(tmp_path, monkeypatch):
+    (tmp_path / "fusing_pack.py").write_text(
+        "from onnx_plugin import fusion\n"
+        "@fusion\ndef twice(op, x):\n    return op.Relu(op.Relu(x))\n"
+        "@twice.replacement\ndef _(op, x):\n    return op.Relu(x)\n"
+    )
+    install("fusing_pack", tmp_path, monkeypatch)
+    model = parse("(float[4] x) => (float[4] y) { t = Relu(x)  y = Relu(t) }")
+    found = [op_types(convert(model, plugins=plugins).model) for plugins in ([], ["fusing_pack"], [])]
+    del sys.modules["fusing_pack"]
+    assert found == [["Relu", "Relu"], ["Relu"], ["Relu", "Relu"]]
+
+
 def test_an_installed_pack_is_named(tmp_path, monkeypatch):
     write(tmp_path / "installed_pack" / "__init__.py")
-    (info := tmp_path / "installed_pack-1.0.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: installed-pack\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[onnx_plugin.plugins]\nmine = installed_pack\n")
-    monkeypatch.syspath_prepend(tmp_path)
+    install("installed_pack", tmp_path, monkeypatch)
     use = convert(MODEL).report.to_dict()["plugins"]["acme::1::Op"]
     del sys.modules["installed_pack"]
     assert (use["plugin"], use["pack"]) == ("installed_pack/__init__.py:2", "installed_pack")
