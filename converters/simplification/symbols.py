@@ -20,9 +20,9 @@ from onnx_plugin.semantics.inference import infer_node
 _TRACED = frozenset(
     """Abs Add And Attention Cast CastLike Clip Concat ConstantOfShape Cos CumSum DequantizeLinear Div Dropout
     DynamicQuantizeLinear Equal Erf Exp Expand Flatten Gather Gelu Gemm Greater GreaterOrEqual Identity
-    LayerNormalization Less LessOrEqual Log MatMul MatMulInteger Max Min Mul Neg Not Or Pow QuantizeLinear Reciprocal
-    ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape RMSNormalization RotaryEmbedding Round Shape Sigmoid Sin Slice
-    Softmax Softplus Split Sqrt Squeeze Sub Sum Swish Tanh Transpose Unsqueeze Where""".split()  # noqa: SIM905
+    LayerNormalization Less LessOrEqual Log MatMul MatMulInteger Max Min Mul Neg Not Or Pad Pow QuantizeLinear
+    Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape RMSNormalization RotaryEmbedding Round Shape
+    Sigmoid Sin Slice Softmax Softplus Split Sqrt Squeeze Sub Sum Swish Tanh Transpose Unsqueeze Where""".split()  # noqa: SIM905
 )
 """The ops of transformers. For some others, such as PRelu and DFT, onnx hands a symbol on to a size that may differ."""
 

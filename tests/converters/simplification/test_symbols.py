@@ -7,7 +7,8 @@ from tests.converters.simplification.checks import simplified
 from tests.models import parse
 
 _WEIGHTS = """int64[1] second = {1}, int64[1] end = {99}, float[4, 2] w = {1, 2, 3, 4, 5, 6, 7, 8},
-    int64[1] last = {2}, int64[3] heads = {0, -1, 2}, int64[3] back = {0, -1, 4}, int64[3] mixed = {2, -1, 2}"""
+    int64[1] last = {2}, int64[3] heads = {0, -1, 2}, int64[3] back = {0, -1, 4}, int64[3] mixed = {2, -1, 2},
+    int64[6] wider = {0, 0, 0, 0, 0, 4}, int64[6] longer = {0, 1, 0, 0, 0, 0}"""
 
 
 def _sizes_read(nodes, *shapes):
@@ -28,6 +29,7 @@ def _sizes_read(nodes, *shapes):
     "nodes",
     [
         "t = MatMul(x, w)",
+        "t = Pad(x, wider)",
         "m = ReduceMean<axes=[2]>(x)  t = Div(x, m)",
         "u = Transpose<perm=[1, 0, 2]>(x)  v = Relu(u)  t = Transpose<perm=[1, 0, 2]>(v)",
         "u = Reshape(x, heads)  v = Softmax(u)  t = Reshape(v, back)",
@@ -46,6 +48,8 @@ def test_a_size_that_is_handed_on_is_read_once(nodes):
         pytest.param("t = PRelu(x, z)", (2, 1), (2, 5), id="a broadcast that onnx does not expect"),
         pytest.param('t = Einsum<equation="abc,abc->abc">(x, z)', (2, 1), (2, 5), id="the same in Einsum"),
         pytest.param("t = Slice(x, second, end, second)", (2, 3), (2, 3), id="a slice"),
+        pytest.param("t = Pad(x, longer)", (2, 3), (2, 3), id="padding"),
+        pytest.param("s = Shape(z)  p = Concat<axis=0>(s, s)  t = Pad(x, p)", (2, 3), (1, 1), id="computed padding"),
         pytest.param("t = Concat<axis=1>(x, x)", (2, 3), (2, 3), id="a concatenation"),
         pytest.param("t = Reshape(x, heads)", (2, 3), (2, 3), id="a multiple"),
         pytest.param("t = Reshape(x, mixed)", (3, 3), (2, 3), id="a product with another size"),
