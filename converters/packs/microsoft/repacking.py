@@ -21,6 +21,7 @@ _CODES = {
 }
 _INT8_LEVEL = 4
 _LARGEST_BLOCK = 256  # onnxruntime 1.23 fuses larger ones too, into a kernel that gets them wrong
+_SMALLEST_PART = 64  # Smaller parts of a block run more slowly, and their scales take much memory.
 
 
 def repacked_product(
@@ -62,20 +63,28 @@ def repacked_product(
             "model's accuracy_level does not permit; the session option session.qdq_matmulnbits_accuracy_level=1 "
             "keeps them exact"
         )
-    codes = op.reinterpret(b, stored, [N, blocks * block_size]).transposed(signed=True)
+    part = _part_size(K, block_size)
+    width = ceil_div(K, part) * part
+    codes = op.reinterpret(b, stored, [N, blocks * block_size]).transposed(width, signed=True)
     steps = op.reinterpret(scales, scales.dtype, [N, blocks]).transposed()
     if zero_points is not None:
         zero_points = op.reinterpret(zero_points, stored, [N, zero_bytes * 8 // bits]).transposed(blocks, signed=True)
-    if block_size > _LARGEST_BLOCK:
-        sources = op.constant(np.arange(0, blocks * block_size, _LARGEST_BLOCK) // block_size)
+    if part < block_size:
+        sources = op.constant(np.arange(0, width, part) // block_size)
         steps = op.Gather(steps, sources)
         zero_points = None if zero_points is None else op.Gather(zero_points.to(np.int8), sources).to(written)
     if a.dtype == ml_dtypes.bfloat16:  # onnxruntime has neither op for it
         a, steps = widen(a), widen(steps)
-    if padding := -K % block_size:  # ONNX allows a last block that is not full, but OpenVINO refuses one
+    if padding := width - K:  # ONNX allows a last block that is not full, but OpenVINO refuses one
         # With `axes`, onnx's inference forgets the other sizes.
         a = op.Pad(a, [0, padding], axes=[-1]) if a.shape is None else op.Pad(a, [0] * (2 * a.rank - 1) + [padding])
-    return a @ op.DequantizeLinear(codes, steps, zero_points, axis=0, block_size=min(block_size, _LARGEST_BLOCK))
+    return a @ op.DequantizeLinear(codes, steps, zero_points, axis=0, block_size=part)
+
+
+def _part_size(K: int, block_size: int) -> int:
+    """The size of the blocks that are written. Parts of a block that divide K spare every run the padding."""
+    largest = min(block_size, _LARGEST_BLOCK)
+    return common if (common := math.gcd(K, largest)) >= _SMALLEST_PART else largest
 
 
 def _holds(weight: Value, count: int) -> bool:

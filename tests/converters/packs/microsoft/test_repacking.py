@@ -50,7 +50,7 @@ def optimized(model, feeds, tmp_path, level=None):
 @pytest.mark.parametrize("block", [16, 128, 512])
 @pytest.mark.parametrize("bits", [current_row("2-bit types", 2), 4, 8])
 def test_the_formula_holds_with_and_without_the_optimizer(bits, block, tmp_path):
-    for k, n, zeros in itertools.product((5, 2 * block, 2 * block + 3), (1, 4, 7), (False, True)):
+    for k, n, zeros in itertools.product((5, 2 * block, 2 * block + 3, block + 64), (1, 4, 7), (False, True)):
         case = product(k, n, block, bits, zeros)
         model, expected = convert(case.model(25 if bits == 2 else 21)).model, by_formula(case)
         onnx.checker.check_model(model, full_check=True)
@@ -66,6 +66,7 @@ def test_the_formula_holds_with_and_without_the_optimizer(bits, block, tmp_path)
         {},
         {"k": 70, "n": 7},
         {"block": 512},
+        {"k": 576, "block": 128},
         current_row("the fusion of 8-bit weights", {"bits": 8}),
         current_row("the fusion of float16", {"dtype": np.float16}),
     ],
@@ -77,6 +78,10 @@ def test_a_default_session_fuses_the_pair_back(form, zeros, simplify, tmp_path):
     assert result.report.warnings == []
     _, ran = optimized(result.model, case.feeds, tmp_path)
     assert [each for each in op_types(ran) if each not in ("Cast", "Pad")] == ["MatMulNBits"]
+
+
+def test_blocks_are_split_where_that_spares_the_padding():
+    assert op_types(convert(product(k=576, block=128).model(21)).model) == ["Gather", *REPACKED]
 
 
 def test_a_last_block_is_filled_up_for_activations_of_any_rank():
