@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from converters.cli.genai_config import CONFIG, copies_a_buffer
 from converters.cli.job import Job, empty_report
 from converters.cli.options import refuse_overwriting
 from custom_op.errors import InputError, OnnxPluginError
@@ -50,12 +49,6 @@ def convert_folder(
     for name, report in reports.items():
         if report["verification"]["status"] == "unverified":
             job.warn(f"{out / name} is unverified: nothing has shown that it computes what {folder / name} does")
-    for path in contents.others:
-        if path.name == CONFIG and copies_a_buffer(out / path, job.json["converted"]):
-            job.warn(
-                f"{out / path} asks for a fixed cache, which standard ONNX copies whole for each token. "
-                "Set past_present_share_buffer to false there: with a long context, that is many times faster"
-            )
 
 
 def _shapes_by_model(folder: Path, models: Sequence[Path], shapes: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:

@@ -132,7 +132,7 @@ class Sizes:
         if not guess.apart:
             return size
         others = self._of_kind.setdefault(size, {})
-        steps = others.setdefault(words or (rank, axis), len(others)) % _MOST_APART
+        steps = others.setdefault(key if words else (rank, axis), len(others)) % _MOST_APART
         # A network that halves an image several times needs a multiple of its usual size.
         return size + steps * (size if size == guess.image else STEP_APART)
 

@@ -9,11 +9,9 @@ import onnx
 import pytest
 
 from converters.cli import main
-from tests.converters.packs.microsoft.attention.test_decoder import Decoder
 from tests.models import assert_same, op_types, parse, random_feeds, run
 
 GELU = "(float[2, 512] x) => (float[2, 512] y) { y = com.microsoft.BiasGelu(x, bias) }"
-SHARED_BUFFER = '{"search": {"past_present_share_buffer": true}}'
 
 
 def save(path, text=GELU, data=None):
@@ -63,24 +61,6 @@ def test_every_model_is_converted_and_the_other_files_are_copied(convert, folder
         model = onnx.load(out / name, format="protobuf")
         assert "BiasGelu" not in op_types(model)
         assert_same(run(out / name, random_feeds(model)), run(folder / name, random_feeds(model)))
-
-
-@pytest.mark.parametrize(
-    ("config", "flags", "warns"),
-    [
-        (SHARED_BUFFER, [], True),
-        (f"\ufeff{SHARED_BUFFER}\r\n", [], True),
-        (SHARED_BUFFER, ["--keep", "com.microsoft::GroupQueryAttention"], False),
-        *((config, [], False) for config in (SHARED_BUFFER.replace("true", "false"), "{}", "[]", "{")),
-    ],
-)
-def test_a_configuration_that_makes_a_decoder_slow_is_named_and_left_as_it_is(tmp_path, capsys, config, flags, warns):
-    (folder := tmp_path / "in").mkdir()
-    onnx.save(Decoder(fused_rotary=True).build(21), folder / "model.onnx")
-    (folder / "genai_config.json").write_bytes(config.encode())
-    assert main(["convert", str(folder), "-o", str(tmp_path / "out"), "--no-verify", *flags]) == 0
-    assert ("genai_config.json asks for a fixed cache" in capsys.readouterr().err) == warns
-    assert files(tmp_path / "out")["genai_config.json"] == config.encode()
 
 
 @pytest.mark.parametrize("exists", [False, True])

@@ -160,9 +160,11 @@ def test_an_image_is_not_always_square():
     assert (2, 1, 32, 64) in [feeds["x"].shape for feeds in generated(with_weights(model, k=np.ones((1,) * 4, "f")))]
 
 
-def test_sizes_that_must_be_equal_under_two_names_still_verify(check):
-    found = check(parse(f"(float[2, 2, a] x, float[2, 2, b] z) => (float[2, 2, a] y) {{ t = Add(x, z)  {GELU} }}"))
-    assert (found.status, len(found.trials)) == ("passed", 4)
+@pytest.mark.parametrize(("op", "counted"), [("Add", 5), ('Einsum<equation="abc,abc->abc">', 4)])
+def test_sizes_that_must_be_equal_under_two_names_still_verify(check, op, counted):
+    """Add has a hint that equates them. Einsum has none, so it refuses the trial in which they differ."""
+    found = check(parse(f"(float[2, 2, a] x, float[2, 2, b] z) => (float[2, 2, a] y) {{ t = {op}(x, z)  {GELU} }}"))
+    assert (found.status, len(found.trials)) == ("passed", counted)
 
 
 def test_inputs_that_cannot_be_guessed_leave_a_way_out(check):

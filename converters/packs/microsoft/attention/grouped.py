@@ -116,6 +116,11 @@ def group_query_attention(
     else:
         presents = caches.presents(op, rows, total)
         in_use = first_rows(op, presents, keys)
+        if past_key is not None:
+            op.warn(
+                "each step copies the whole cache, so a long fixed buffer is many times slower than a growing past. "
+                "With onnxruntime-genai, set past_present_share_buffer to false"
+            )
 
     k, v = (form.load(op, cache) for form, cache in zip(formats, in_use, strict=True))
     sink = op.constant([0.0]) if head_sink is None and smooth_softmax == 1 else head_sink

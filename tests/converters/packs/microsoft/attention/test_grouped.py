@@ -203,6 +203,13 @@ def test_the_standard_op_is_used_where_it_exists():
     assert "Attention" in op_types(convert(small().model(23)).model)
 
 
+def test_a_past_brings_a_warning_about_fixed_buffers():
+    [warning] = convert(small().model(21)).report.warnings
+    assert "past_present_share_buffer" in warning
+    without_past = replace(small(), inputs=[*small().inputs[:3], None, None, *small().inputs[5:]])
+    assert convert(without_past.model(21)).report.warnings == []
+
+
 def test_a_softcap_is_spelt_out_since_older_runtimes_cap_the_mask_too():
     assert "Attention" not in op_types(convert(small(softcap=2.0).model(23)).model)
     check_plugin(small(softcap=2.0), opset=23)
