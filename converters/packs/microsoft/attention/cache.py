@@ -80,14 +80,15 @@ class Appended:
 
     def presents(self, op: Builder, rows: Value, total: Value) -> list[Value]:
         """The first `rows`, and then blank ones up to `total` or the length of the past, whichever is greater."""
-        heads, in_use = op.dims(self.heads, 0, 2), op.dims(rows)
-        # Each layer has these nodes for itself, so two of them make the whole shape [B, N, spare rows].
+        batch_and_heads, in_use = op.dims(self.heads, 0, 2), op.dims(rows)
+        # A Pad would be shorter, but tract takes only fixed pads. Each layer has these nodes for itself, so one Max
+        # makes the whole shape [B, N, spare rows]: the first two numbers of `spare` are negative, and never win.
         spare = self.past_rows - op.constant([_MORE_THAN_ANY_PAST, _MORE_THAN_ANY_PAST, in_use])
-        blanks = op.ConstantOfShape(op.Max(spare, op.constant([heads, total - in_use])), value=np.int64(0))
+        blanks = op.ConstantOfShape(op.Max(spare, op.constant([batch_and_heads, total - in_use])), value=np.int64(0))
         return _flat_rows(op, self.joined, op.Concat(self._places(op, rows), blanks, axis=2))
 
     def _places(self, op: Builder, rows: Value) -> Value:
-        """(B, N, R): where the rows lie among all joined ones."""
+        """(B, N, R): where the rows lie among all joined ones. All layers share the sum in parentheses."""
         step, before_past = self.step, self.step.brought + 1
         gained = op.Where(rows < step.filled, rows - (step.kept - 1), 0)
         in_head = op.Unsqueeze(op.Where(rows < step.kept, rows + before_past, gained), axes=[1])
